@@ -1,0 +1,47 @@
+"""Structure-aware parameter-efficient tuning for code models.
+
+Importing this package registers its methods with peft, whichever of the two is imported first.
+It loads neither peft nor torch: each public name is imported when it is first used.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from peft_struct._import_hook import import_after
+
+if TYPE_CHECKING:
+    from peft_struct.backbones.loading import load_backbone as load_backbone
+    from peft_struct.errors import InputError as InputError
+    from peft_struct.graph import build_graph as build_graph
+    from peft_struct.methods import BitFitConfig as BitFitConfig
+    from peft_struct.methods import BottleneckConfig as BottleneckConfig
+    from peft_struct.methods import DeepPrefixConfig as DeepPrefixConfig
+    from peft_struct.methods import PassTuningConfig as PassTuningConfig
+    from peft_struct.methods import lora_config as lora_config
+    from peft_struct.retrieval import initialize_prefix as initialize_prefix
+
+_HOMES = {
+    "BitFitConfig": "methods",
+    "BottleneckConfig": "methods",
+    "DeepPrefixConfig": "methods",
+    "InputError": "errors",
+    "PassTuningConfig": "methods",
+    "build_graph": "graph",
+    "initialize_prefix": "retrieval",
+    "load_backbone": "backbones.loading",
+    "lora_config": "methods",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})
+
+
+import_after("peft", f"{__name__}.methods")

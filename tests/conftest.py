@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Tiny models gain nothing from threads, and the suite runs one process a core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+
+@pytest.fixture(scope="session")
+def assets():
+    """The folder with `checkpoints/` (true configs and tokenizers) and `data/` (CodeXGLUE rows)."""
+    folder = os.environ.get("PEFT_STRUCT_TEST_ASSETS")
+    if not folder:
+        pytest.skip("set PEFT_STRUCT_TEST_ASSETS to a folder with checkpoints/ and data/ (docs/development.md)")
+    return Path(folder).resolve()
