@@ -1,0 +1,23 @@
+"""What the parser needs to know of a language."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+# Text to put before and after a snippet, so that the grammar takes it for a whole file.
+Wrapper = tuple[bytes, bytes]
+BARE: Wrapper = (b"", b"")
+IN_CLASS: Wrapper = (b"class W {\n", b"\n}")
+
+
+@dataclass(frozen=True)
+class Grammar:
+    load: Callable[[], object]
+    """The function of the grammar's wheel that gives its `TSLanguage`."""
+    extensions: tuple[str, ...]
+    identifiers: frozenset[str]
+    """Kinds of leaf that are names."""
+    aliases: tuple[str, ...] = ()
+    atoms: frozenset[str] = frozenset()
+    """Kinds that are one token although the grammar gives them children."""
+    wrappers: Callable[[bytes], Sequence[Wrapper]] = lambda source: (BARE,)
+    """The ways to read a source, the likeliest first."""

@@ -1,0 +1,39 @@
+"""One module a language, each with a `GRAMMAR`."""
+
+from os import PathLike
+from pathlib import PurePath
+
+from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.languages import c, c_sharp, go, java, javascript, php, python, ruby
+from peft_struct.errors import InputError
+
+_MODULES = {
+    "python": python,
+    "java": java,
+    "c": c,
+    "c_sharp": c_sharp,
+    "go": go,
+    "javascript": javascript,
+    "php": php,
+    "ruby": ruby,
+}
+LANGUAGES = tuple(_MODULES)
+_NAMES = {alias: name for name, module in _MODULES.items() for alias in (name, *module.GRAMMAR.aliases)}
+_EXTENSIONS = {suffix: name for name, module in _MODULES.items() for suffix in module.GRAMMAR.extensions}
+
+
+def resolve_language(name: str) -> str:
+    """Our name for a language as people write it: `C#`, `csharp` and `cs` all give `c_sharp`."""
+    language = _NAMES.get(str(name).strip().lower())
+    if language is None:
+        raise InputError(f"unknown language {name!r}; choose from {', '.join(LANGUAGES)}")
+    return language
+
+
+def language_of(path: str | PathLike[str]) -> str | None:
+    """The language that a file's extension stands for."""
+    return _EXTENSIONS.get(PurePath(path).suffix.lower())
+
+
+def grammar_of(language: str) -> Grammar:
+    return _MODULES[language].GRAMMAR

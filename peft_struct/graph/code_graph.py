@@ -1,0 +1,66 @@
+"""A syntax tree and its analysis as one graph with typed edges."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+from peft_struct.analysis import SyntaxTree, grammar_of, parse
+
+EDGE_KINDS = ("child", "next_leaf", "same_name", "data_flow", "computed_from", "control")
+
+
+@dataclass
+class CodeGraph:
+    tree: SyntaxTree
+    edges: dict[str, list[tuple[int, int]]] = field(repr=False)
+    """For each of `EDGE_KINDS`, its (source, target) pairs of the tree's node numbers."""
+
+    @property
+    def partial(self) -> bool:
+        return self.tree.partial
+
+    def to_dict(self) -> dict[str, Any]:
+        """The graph as plain data, ready for `json.dumps`."""
+        tree = self.tree
+        nodes = [
+            {"id": node, "kind": kind, "line": line, "start_byte": start, "end_byte": end}
+            for node, (kind, line, start, end) in enumerate(
+                zip(tree.kinds, tree.lines, tree.starts, tree.ends, strict=True)
+            )
+        ]
+        for leaf in tree.leaves:
+            nodes[leaf]["text"] = tree.text(leaf)
+        edges = [
+            {"source": source, "target": target, "kind": kind}
+            for kind, pairs in self.edges.items()
+            for source, target in pairs
+        ]
+        return {"language": tree.language, "partial": tree.partial, "nodes": nodes, "edges": edges}
+
+
+def build_graph(code: str, language: str) -> CodeGraph:
+    """The graph of a whole file, a bare function or a few statements. Broken code gives a `partial` one."""
+    tree = parse(code, language)
+    edges = {
+        "child": list(zip(tree.parents[1:], range(1, len(tree)), strict=True)),
+        "next_leaf": list(pairwise(tree.leaves)),
+        "same_name": _same_name(tree),
+        "data_flow": [],
+        "computed_from": [],
+        "control": [],
+    }
+    return CodeGraph(tree, edges)
+
+
+def _same_name(tree: SyntaxTree) -> list[tuple[int, int]]:
+    identifiers = grammar_of(tree.language).identifiers
+    kinds, source, starts, ends = tree.kinds, tree.source, tree.starts, tree.ends
+    latest: dict[bytes, int] = {}
+    edges = []
+    for leaf in tree.leaves:
+        if kinds[leaf] in identifiers:
+            name = source[starts[leaf] : ends[leaf]]
+            if name in latest:
+                edges.append((leaf, latest[name]))
+            latest[name] = leaf
+    return edges
