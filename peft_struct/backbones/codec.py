@@ -1,0 +1,104 @@
+"""Text to ids and back, with each backbone's frame of special tokens and its length limit."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase
+
+from peft_struct.errors import InputError
+
+# RoBERTa and its kin number their positions from just past the padding id.
+_OFFSET_POSITIONS = ("camembert", "roberta", "xlm-roberta")
+
+
+class Encoded(NamedTuple):
+    """The ids of a text with its special tokens, and whether any of the text had to be left out."""
+
+    ids: list[int]
+    cut: bool
+
+
+def max_positions(config: PreTrainedConfig) -> int | None:
+    """The most ids that one source or one target may have, or None where positions are relative."""
+    positions = getattr(config, "max_position_embeddings", None)
+    if positions is None:
+        return None
+    if config.model_type in _OFFSET_POSITIONS:
+        positions -= config.pad_token_id + 1
+    return positions // 2 if getattr(config, "target_follows_source", False) else positions
+
+
+class Codec:
+    """Encodes sources, pairs and targets for a model and tokenizer from `load_backbone`.
+
+    Text that spells a special token stays text, and cutting never removes a special token, so all
+    rows of a kind hold the same number of end tokens. A `max_length` counts the special tokens,
+    and is lowered to `max_positions` where it is higher.
+
+    For CAUSAL_LM a source ends with a line break, and its target is meant to be appended to it.
+    """
+
+    def __init__(self, config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase, task_type: str) -> None:
+        self.tokenizer = tokenizer
+        self.max_positions = max_positions(config)
+
+        before, after = self._frame(tokenizer("a")["input_ids"], "a")
+        pair_before, between, pair_after = self._frame(tokenizer("a", "b")["input_ids"], "a", "b")
+        end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+        if task_type == "CAUSAL_LM":
+            after = pair_after = self._text_ids("\n")
+            self._target_frame: list[list[int]] = [[], end]
+        else:
+            self._target_frame = self._frame(tokenizer(text_target="a")["input_ids"], "a")
+        self.source_frame = (before, after)
+        self._pair_frame = [pair_before, between or end, pair_after]
+
+    def encode_source(self, text: str, max_length: int, second: str | None = None) -> Encoded:
+        """Encode one text or a pair. Each side of a pair gets half the room, and what the other leaves."""
+        if second is None:
+            return self._encode(text, max_length, *self.source_frame)
+        before, between, after = self._pair_frame
+        room = self._room(max_length, len(before) + len(between) + len(after), texts=2)
+        left, right = self._text_ids(text), self._text_ids(second)
+        kept = left[: max((room + 1) // 2, room - len(right))]
+        ids = before + kept + between + right[: room - len(kept)] + after
+        return Encoded(ids, len(left) + len(right) > room)
+
+    def encode_target(self, text: str, max_length: int) -> Encoded:
+        """Encode a target as the model's `labels`."""
+        return self._encode(text, max_length, *self._target_frame)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of one row of generated ids or labels, without special tokens or padding."""
+        written = [int(token) for token in ids if token >= 0]
+        return self.tokenizer.decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+
+    def can_write(self, text: str) -> bool:
+        """Whether the model could generate this text, the kind and amount of white space aside."""
+        return self.decode(self._text_ids(text)).split() == text.split()
+
+    def _encode(self, text: str, max_length: int, before: list[int], after: list[int]) -> Encoded:
+        room = self._room(max_length, len(before) + len(after), texts=1)
+        ids = self._text_ids(text)
+        return Encoded(before + ids[:room] + after, len(ids) > room)
+
+    def _room(self, max_length: int, special_tokens: int, texts: int) -> int:
+        room = min(max_length, self.max_positions or max_length) - special_tokens
+        if room < texts:
+            raise InputError(
+                f"a length of {max_length} leaves no room for text beside {special_tokens} special tokens"
+            )
+        return room
+
+    def _text_ids(self, text: str) -> list[int]:
+        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+
+    def _frame(self, ids: list[int], *texts: str) -> list[list[int]]:
+        """The ids before, between and after `texts` in their encoding `ids`."""
+        parts = []
+        for text in texts:
+            inner = self._text_ids(text)
+            start = next(at for at in range(len(ids)) if ids[at : at + len(inner)] == inner)
+            parts.append(ids[:start])
+            ids = ids[start + len(inner) :]
+        return [*parts, ids]

@@ -1,0 +1,168 @@
+"""Load a checkpoint's tokenizer so that code goes in and comes out as the model needs it."""
+
+import re
+from typing import Any
+
+import transformers
+from tokenizers import AddedToken, Regex, pre_tokenizers, processors
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase, RobertaTokenizer
+from transformers.models.auto.tokenization_auto import get_tokenizer_config
+
+from peft_struct.backbones.checkpoints import Checkpoint
+
+_UNIXCODER_MARKS = ("<encoder-only>", "<encoder-decoder>", "<mask0>")
+# For a language that a PLBART checkpoint has no token for. Any not listed here borrows Java's.
+_PLBART_NEAREST = {"ruby": "__python__"}
+
+
+class PLBartTokenizer(transformers.PLBartTokenizer):
+    """Puts `</s>` between the two sides of a pair, which the stock tokenizer runs together.
+
+    It keeps the stock name, so that a saved folder opens without this package.
+    """
+
+    def build_inputs_with_special_tokens(
+        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
+    ) -> list[int]:
+        second = [] if token_ids_1 is None else [self.eos_token_id, *token_ids_1]
+        return super().build_inputs_with_special_tokens(token_ids_0 + second)
+
+    def get_special_tokens_mask(
+        self,
+        token_ids_0: list[int],
+        token_ids_1: list[int] | None = None,
+        already_has_special_tokens: bool = False,
+    ) -> list[int]:
+        mask = super().get_special_tokens_mask(token_ids_0, token_ids_1, already_has_special_tokens)
+        if token_ids_1 is not None:
+            mask.insert(len(token_ids_0), 1)
+        return mask
+
+    def create_token_type_ids_from_sequences(
+        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
+    ) -> list[int]:
+        return [0] * len(self.build_inputs_with_special_tokens(token_ids_0, token_ids_1))
+
+
+class UniXcoderTokenizer(RobertaTokenizer):
+    """Frames a source with the tokens that select UniXcoder's mode, and ends a target with `</s>`.
+
+    `source_frame` is a template of the tokenizers library in which `{}` stands for the text.
+    """
+
+    def __init__(
+        self,
+        vocab: Any = None,
+        merges: Any = None,
+        source_frame: str = "<s> <encoder-only> </s> {} </s>",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(vocab=vocab, merges=merges, source_frame=source_frame, **kwargs)
+        self.source_frame = source_frame
+        self.add_special_tokens({"extra_special_tokens": list(_UNIXCODER_MARKS)})
+        self._switch_to_input_mode()
+
+    def _switch_to_input_mode(self) -> None:
+        self._use_frame(self.source_frame)
+
+    def _switch_to_target_mode(self) -> None:
+        self._use_frame("{} </s>")
+
+    def _use_frame(self, frame: str) -> None:
+        marks = ("<s>", "</s>", *_UNIXCODER_MARKS)
+        self.backend_tokenizer.post_processor = processors.TemplateProcessing(
+            single=frame.format("$A"),
+            pair=frame.format("$A </s> $B:0"),
+            special_tokens=[(mark, self.convert_tokens_to_ids(mark)) for mark in marks],
+        )
+
+
+def load_tokenizer(
+    checkpoint: Checkpoint,
+    config: PreTrainedConfig,
+    task_type: str,
+    source_language: str | None,
+    target_language: str | None,
+) -> PreTrainedTokenizerBase:
+    """The tokenizer for a task. With neither language given, a saved tokenizer keeps its own."""
+    # The clean-up turns `a != b` into `a!= b`, and PLBART heeds this flag only when it is given here.
+    options = {**checkpoint.options, "clean_up_tokenization_spaces": False}
+    if config.model_type == "plbart":
+        tokenizer = PLBartTokenizer.from_pretrained(checkpoint.name, **options)
+        if source_language or target_language:
+            tokenizer.src_lang = _plbart_language(tokenizer, source_language)
+            tokenizer.tgt_lang = _plbart_language(tokenizer, target_language)
+        tokenizer.src_lang = tokenizer.src_lang or "__java__"
+        tokenizer.tgt_lang = tokenizer.tgt_lang or "__java__"
+    else:
+        tokenizer = AutoTokenizer.from_pretrained(
+            checkpoint.name, **options, **_sentinels(checkpoint, config)
+        )
+    if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
+        # Without vocabulary files, transformers builds a tokenizer that turns all text into nothing.
+        raise FileNotFoundError("it has no tokenizer files")
+
+    if config.model_type == "roberta" and set(_UNIXCODER_MARKS) <= tokenizer.get_vocab().keys():
+        frame = _unixcoder_frame(tokenizer, task_type, source_language, target_language)
+        tokenizer = UniXcoderTokenizer.from_pretrained(checkpoint.name, source_frame=frame, **options)
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    if task_type == "CAUSAL_LM":
+        tokenizer.padding_side = "left"
+    _keep_special_token_text(tokenizer)
+    return tokenizer
+
+
+def _sentinels(checkpoint: Checkpoint, config: PreTrainedConfig) -> dict[str, list[AddedToken]]:
+    """CodeT5 lists its sentinels in a form that transformers 5 fails on, so they are given anew."""
+    if config.model_type != "t5":
+        return {}
+    saved = get_tokenizer_config(checkpoint.name, **checkpoint.options)
+    if not saved.get("tokenizer_class", "").startswith("Roberta") or "extra_special_tokens" in saved:
+        return {}
+    names = (f"<extra_id_{number}>" for number in reversed(range(100)))
+    tokens = [AddedToken(name, lstrip=True, normalized=True, special=True) for name in names]
+    return {"additional_special_tokens": tokens}
+
+
+def _plbart_language(tokenizer: PLBartTokenizer, language: str | None) -> str:
+    if language is None:
+        return "__en_XX__"
+    own = f"__{language}__"
+    return own if own in tokenizer.lang_code_to_id else _PLBART_NEAREST.get(language, "__java__")
+
+
+def _unixcoder_frame(
+    saved: PreTrainedTokenizerBase, task_type: str, source_language: str | None, target_language: str | None
+) -> str:
+    if task_type != "SEQ_2_SEQ_LM":
+        return "<s> <encoder-only> </s> {} </s>"
+    saved_frame = saved.init_kwargs.get("source_frame", "")
+    if not (source_language or target_language) and "<encoder-decoder>" in saved_frame:
+        return saved_frame
+    # The mask stands where the target would: a comment above its code, code below its description.
+    if source_language and not target_language:
+        return "<s> <encoder-decoder> </s> <mask0> {} </s>"
+    return "<s> <encoder-decoder> </s> {} <mask0> </s>"
+
+
+def _keep_special_token_text(tokenizer: PreTrainedTokenizerBase) -> None:
+    """Make a `</s>` in someone's code three or four ordinary tokens, not the end of the input."""
+    # A chat template is written in special tokens, and would be split up with the rest.
+    if tokenizer.chat_template is None:
+        tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = True
+    if not tokenizer.is_fast:
+        return
+    # A unigram vocabulary, such as T5's, holds the special tokens as pieces and finds them regardless.
+    found = [
+        token
+        for token in tokenizer.all_special_tokens
+        if token != tokenizer.unk_token
+        and tokenizer.convert_tokens_to_ids(token)
+        in tokenizer.encode(token, add_special_tokens=False, split_special_tokens=True)
+    ]
+    if found:
+        backend = tokenizer.backend_tokenizer
+        openings = "|".join(f"{re.escape(token[0])}(?={re.escape(token[1:])})" for token in found)
+        steps = [backend.pre_tokenizer, pre_tokenizers.Split(Regex(openings), "merged_with_previous")]
+        backend.pre_tokenizer = pre_tokenizers.Sequence([step for step in steps if step is not None])
