@@ -1,0 +1,161 @@
+"""The named tasks. Lengths are those of the Pass-Tuning authors' code."""
+
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from typing import Literal
+
+from peft_struct.analysis import LANGUAGES, resolve_language
+from peft_struct.errors import InputError
+from peft_struct.tasks.records import Task
+
+DEFAULT_TASK = "summarize:stdlib"
+CODE_METRICS = ("bleu", "exact_match", "codebleu")
+LABEL_METRICS = ("accuracy", "precision", "recall", "f1")
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """Where a CodeXGLUE task's rows are, on the Hub and on disk.
+
+    `columns` names the source, the target and, for a pair, the second source. `folder` is the task's
+    own, relative to a folder of all tasks. `file` is a file's name, in which `{split}` and `{column}`
+    are filled in. `test_rows` is the size of the official test split.
+    """
+
+    hub_id: str
+    hub_config: str
+    columns: tuple[str, ...]
+    folder: str
+    layout: Literal["parallel", "records", "pairs"]
+    file: str
+    test_rows: int
+
+
+def summarization(language: str) -> Task:
+    return Task(
+        f"summarize:{language}", "generation", language, None, ("smoothed_bleu",), 256, 128, summarizes=True
+    )
+
+
+def _summarize(language: str, test_rows: int) -> tuple[Task, Benchmark]:
+    return summarization(language), Benchmark(
+        "google/code_x_glue_ct_code_to_text",
+        language,
+        ("code", "docstring_tokens"),
+        f"summarize/{language}",
+        "records",
+        "{split}.jsonl",
+        test_rows,
+    )
+
+
+def _translate(source: str, target: str) -> tuple[Task, Benchmark]:
+    languages = resolve_language(source), resolve_language(target)
+    return Task(f"translate:{source}-{target}", "generation", *languages, CODE_METRICS, 320, 256), Benchmark(
+        "google/code_x_glue_cc_code_to_code_trans",
+        "default",
+        (source, target),
+        "translate",
+        "parallel",
+        "{split}.java-cs.txt.{column}",
+        1000,
+    )
+
+
+def _refine(size: str, source_length: int, target_length: int, test_rows: int) -> tuple[Task, Benchmark]:
+    # Exact match leads: copying the buggy method out unchanged scores a higher BLEU than most models.
+    metrics = ("exact_match", "bleu", "codebleu")
+    task = Task(f"refine:{size}", "generation", "java", "java", metrics, source_length, target_length)
+    return task, Benchmark(
+        "google/code_x_glue_cc_code_refinement",
+        size,
+        ("buggy", "fixed"),
+        f"refine/{size}",
+        "parallel",
+        "{split}.buggy-fixed.{column}",
+        test_rows,
+    )
+
+
+_CONCODE = (
+    Task("concode", "generation", None, "java", CODE_METRICS, 320, 150),
+    Benchmark(
+        "google/code_x_glue_tc_text_to_code",
+        "default",
+        ("nl", "code"),
+        "concode",
+        "records",
+        "{split}.json",
+        2000,
+    ),
+)
+_DEFECT = (
+    Task("defect", "classification", "c", None, LABEL_METRICS, 512, 0, ("secure", "vulnerable")),
+    Benchmark(
+        "google/code_x_glue_cc_defect_detection",
+        "default",
+        ("func", "target"),
+        "defect",
+        "records",
+        "{split}.jsonl",
+        2732,
+    ),
+)
+_CLONE = (
+    Task(
+        "clone",
+        "pair",
+        "java",
+        None,
+        ("f1", "precision", "recall", "accuracy"),
+        512,
+        0,
+        ("not clone", "clone"),
+    ),
+    Benchmark(
+        "google/code_x_glue_cc_clone_detection_big_clone_bench",
+        "default",
+        ("func1", "label", "func2"),
+        "clone",
+        "pairs",
+        "{split}.txt",
+        415_416,
+    ),
+)
+_CODEXGLUE = (
+    _summarize("go", 8122),
+    _summarize("java", 10_955),
+    _summarize("javascript", 3291),
+    _summarize("php", 14_014),
+    _summarize("python", 14_918),
+    _summarize("ruby", 1261),
+    _translate("java", "cs"),
+    _translate("cs", "java"),
+    _refine("small", 130, 120, 5835),
+    _refine("medium", 240, 240, 6545),
+    _CONCODE,
+    _DEFECT,
+    _CLONE,
+)
+
+BENCHMARKS = {task.name: benchmark for task, benchmark in _CODEXGLUE}
+TASKS = {
+    DEFAULT_TASK: replace(summarization("python"), name=DEFAULT_TASK),
+    # CodeXGLUE has no C or C# summaries, but a user's sources may.
+    **{task.name: task for task in map(summarization, LANGUAGES)},
+    **{task.name: task for task, _ in _CODEXGLUE},
+}
+
+
+def get_task(name: str) -> Task:
+    """The task of that name, in any letter case and with any spelling of its languages."""
+    family, _, variant = name.strip().lower().partition(":")
+    if family == "summarize" and variant not in ("", "stdlib"):
+        variant = resolve_language(variant)
+    elif family == "translate" and "-" in variant:
+        variant = "-".join(resolve_language(side).replace("c_sharp", "cs") for side in variant.split("-", 1))
+    key = f"{family}:{variant}" if variant else family
+    if key in TASKS:
+        return TASKS[key]
+    choices = [known for known in TASKS if known.startswith(f"{family}:")] or get_close_matches(key, TASKS)
+    raise InputError(f"unknown task {name!r}; choose from {', '.join(choices or TASKS)}")

@@ -1,0 +1,145 @@
+"""The functions in a source file, each with its documentation, and code with documentation removed."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from peft_struct.analysis import SyntaxTree, parse
+from peft_struct.tasks.summaries import comment_text
+
+_FUNCTIONS = {
+    "python": {"function_definition"},
+    "java": {"method_declaration", "constructor_declaration"},
+    "c": {"function_definition"},
+    "c_sharp": {"method_declaration", "constructor_declaration", "local_function_statement"},
+    "go": {"function_declaration", "method_declaration"},
+    "javascript": {"function_declaration", "generator_function_declaration", "method_definition"},
+    "php": {"function_definition", "method_declaration"},
+    "ruby": {"method", "singleton_method"},
+}
+# JavaScript also names a function by assigning it.
+_FUNCTION_VALUES = {"arrow_function", "function_expression", "generator_function"}
+_ASSIGNMENTS = {"variable_declarator", "assignment_expression", "pair", "field_definition"}
+
+
+@dataclass(frozen=True)
+class Function:
+    line: int
+    code: str
+    documentation: str
+
+
+def _is_bare_string(tree: SyntaxTree, node: int) -> bool:
+    """Whether a Python statement is a docstring, or a string used as a comment."""
+    if tree.kinds[node] != "expression_statement":
+        return False
+    return [tree.kinds[child] for child in tree.children(node)] in (["string"], ["concatenated_string"])
+
+
+def _docstring(tree: SyntaxTree, body: int) -> str:
+    statements = tree.children(body)
+    if not statements or not _is_bare_string(tree, statements[0]):
+        return ""
+    return tree.text(statements[0]).lstrip("rRuU").strip("\"'").replace("\\\n", "")
+
+
+def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
+    """The comments that have their lines to themselves."""
+    comments = {}
+    line, position = 1, 0
+    for start, end in tree.comments:
+        line += tree.source.count(b"\n", position, start)
+        position = start
+        if not tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start].strip():
+            text = tree.source[start:end].decode().rstrip()
+            comments[line + text.count("\n")] = text
+    return comments
+
+
+def _comment_above(comments: dict[int, str], line: int) -> str:
+    run: list[str] = []
+    while (text := comments.pop(line - 1, None)) is not None:
+        if text.startswith("/*"):
+            # A block comment stands alone, and one for the documentation tool outranks notes under it.
+            return comment_text(text if not run or text.startswith("/**") else "\n".join(reversed(run)))
+        run.append(text)
+        line -= 1 + text.count("\n")
+    return comment_text("\n".join(reversed(run)))
+
+
+def _definition(tree: SyntaxTree, node: int) -> int | None:
+    """The node that holds a function together with its name, if `node` is a named function."""
+    if tree.kinds[node] in _FUNCTIONS[tree.language]:
+        return node
+    parent = tree.parents[node]
+    if (
+        tree.language != "javascript"
+        or tree.kinds[node] not in _FUNCTION_VALUES
+        or tree.kinds[parent] not in _ASSIGNMENTS
+    ):
+        return None
+    opens_declaration = tree.kinds[parent] == "variable_declarator" and tree.parents[parent] == parent - 2
+    return tree.parents[parent] if opens_declaration else parent
+
+
+def find_functions(code: str, language: str) -> Iterator[Function]:
+    """The named functions and methods that have a body, leaving those nested in another as part of it."""
+    tree = parse(code, language)
+    comments = {} if language == "python" else _comments_by_last_line(tree)
+    covered = 0
+    for node in range(len(tree)):
+        if tree.starts[node] < covered or not tree.named[node]:
+            continue
+        whole = _definition(tree, node)
+        body = None if whole is None else tree.child(node, "body")
+        if whole is None or body is None:
+            continue
+        covered = tree.ends[node]
+        line = tree.lines[whole]
+        documentation = _docstring(tree, body) if language == "python" else _comment_above(comments, line)
+        text = tree.source[tree.starts[whole] : covered].decode()
+        yield Function(line, text, documentation)
+
+
+def _dedent(lines: list[str], language: str) -> str:
+    """Undo the indentation that a method, cut out from its first token on, keeps on its later lines."""
+    first, *rest = textwrap.dedent("\n".join(lines)).split("\n")
+    margins = [line[: len(line) - len(line.lstrip())] for line in rest if not line.lstrip().startswith(")")]
+    margin = min(margins, key=len, default="")
+    shift = len(margin)
+    if language == "python" and not first.startswith("@"):
+        shift = max(0, shift - (1 if "\t" in margin else 4))
+    return "\n".join([first, *(re.sub(rf"^[ \t]{{0,{shift}}}", "", line) for line in rest)])
+
+
+def _docstring_cuts(tree: SyntaxTree) -> Iterator[tuple[int, int, bytes]]:
+    """The span of each bare string in Python, and what must take its place."""
+    for block, kind in enumerate(tree.kinds):
+        if kind in ("block", "module"):
+            strings = [node for node in tree.children(block) if _is_bare_string(tree, node)]
+            for node in strings:
+                end = tree.ends[node]
+                empties = node == strings[-1] and len(strings) == len(tree.children(block))
+                yield (
+                    tree.starts[node],
+                    end,
+                    b"pass" if empties or tree.source[end : end + 1] == b";" else b"",
+                )
+
+
+def strip_documentation(code: str, language: str) -> str:
+    """`code` without docstrings, comments or blank lines."""
+    tree = parse(code, language)
+    cuts = [
+        (start, end, b"\n" if tree.source[end - 1 : end] == b"\n" else b" ") for start, end in tree.comments
+    ]
+    if language == "python":
+        cuts += _docstring_cuts(tree)
+    pieces, position = [], 0
+    for start, end, filler in sorted(cuts):
+        if start >= position:
+            pieces += [tree.source[position:start], filler]
+            position = end
+    text = b"".join([*pieces, tree.source[position:]]).decode()
+    return _dedent([line.rstrip() for line in text.split("\n") if line.strip()], language)

@@ -1,0 +1,115 @@
+"""What `predict` reads: rows without answers."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from peft_struct.analysis import language_of
+from peft_struct.errors import InputError
+from peft_struct.tasks.catalog import BENCHMARKS
+from peft_struct.tasks.columns import Columns, candidate_names, parse_columns, require_column
+from peft_struct.tasks.functions import find_functions
+from peft_struct.tasks.lines import decode_lines, iter_lines
+from peft_struct.tasks.records import Task
+from peft_struct.tasks.selection import prepare_source
+from peft_struct.tasks.sources import folder_functions, source_files
+from peft_struct.tasks.tables import Record, is_table, json_records, read_table
+
+STANDARD_INPUT = "standard input"
+
+
+@dataclass(frozen=True)
+class Input:
+    """One thing to predict for. `name` says where it came from, as `path:line` for a line or a function."""
+
+    name: str
+    source: str
+    second: str | None = None
+
+
+def _from_records(records: Iterable[Record], task: Task, chosen: Mapping[str, str]) -> Iterator[Input]:
+    parts = ("source", "second") if task.kind == "pair" else ("source",)
+    columns: list[str] = []
+    for record in records:
+        if not columns:
+            # A benchmark's own name outranks the defaults: in CONCODE, `code` is the answer.
+            own = BENCHMARKS[task.name].columns[::2] if task.name in BENCHMARKS else ()
+            known = {part: name for part, name in zip(parts, own, strict=False) if name in record}
+            columns = [require_column(record, part, {**known, **chosen}) for part in parts]
+        yield Input(":".join(record.where.rsplit(", line ", 1)), *map(record.text, columns))
+
+
+def _from_text(lines: list[str], name: str, task: Task, as_code: bool) -> list[Input]:
+    if as_code and task.source_language:
+        code = "\n".join(lines)
+        functions = list(find_functions(code, task.source_language))
+        if functions:
+            return [Input(f"{name}:{function.line}", function.code) for function in functions]
+        return [Input(f"{name}:1", code)] if code.strip() else []
+    return [Input(f"{name}:{number}", line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
+
+
+def _from_standard_input(task: Task, chosen: Mapping[str, str]) -> list[Input]:
+    lines = list(decode_lines(sys.stdin.buffer, STANDARD_INPUT))
+    opening = "".join(next((line for line in lines if line.strip()), "").split())
+    if chosen or task.kind == "pair" or opening.startswith(('{"', '[{"')):
+        return list(_from_records(json_records(lines, STANDARD_INPUT, candidate_names(chosen)), task, chosen))
+    return _from_text(lines, "stdin", task, as_code=not _holds_a_row_a_line(lines, task))
+
+
+def _holds_a_row_a_line(lines: list[str], task: Task) -> bool:
+    """Whether each line is a function by itself, as in CodeXGLUE's files, whose names end in .java too."""
+    filled = [line.strip() for line in lines if line.strip()]
+    if task.source_language in (None, "python", "ruby"):
+        return task.source_language is None
+    whole = sum(
+        "(" in line and line.endswith(("}", ";")) and line.count("{") == line.count("}") > 0
+        for line in filled
+    )
+    return whole >= 0.9 * len(filled)
+
+
+def _from_path(path: Path, task: Task, chosen: Mapping[str, str], notes: list[str]) -> list[Input]:
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    if is_table(path) and not path.is_dir():
+        own = BENCHMARKS[task.name].columns if task.name in BENCHMARKS else ()
+        return list(_from_records(read_table(path, {*candidate_names(chosen), *own}), task, chosen))
+    if task.kind == "pair":
+        raise InputError(f"{path}: a pair task needs a table with two columns, such as source and second")
+    language = task.source_language
+    if path.is_dir():
+        if language is None:
+            raise InputError(f"{path}: the inputs of {task.name} are not code, so pass a file, not a folder")
+        found = folder_functions(path, source_files(path), language, notes)
+        return [Input(f"{path / file}:{function.line}", function.code) for file, function in found]
+    written_in = language_of(path)
+    if written_in and written_in != language:
+        raise InputError(
+            f"{path}: a {written_in} file, but the inputs of {task.name} are {language or 'text'}"
+        )
+    lines = list(iter_lines(path))
+    return _from_text(lines, str(path), task, bool(written_in) and not _holds_a_row_a_line(lines, task))
+
+
+def read_inputs(
+    path: str | Path | None, task: Task, *, columns: Columns = None, notes: list[str] | None = None
+) -> list[Input]:
+    """The inputs at `path`, or on standard input for None or `-`, prepared as training prepared its sources.
+
+    A table gives its rows, a source file or folder its functions, and any other file its lines.
+    A folder's files that cannot be read are named in `notes`; without that list they are an error.
+    """
+    chosen = parse_columns(columns)
+    skipped: list[str] = [] if notes is None else notes
+    from_stdin = path is None or str(path) == "-"
+    if from_stdin:
+        found = _from_standard_input(task, chosen)
+    else:
+        found = _from_path(Path(str(path)).expanduser(), task, chosen, skipped)
+    if notes is None and skipped:
+        raise InputError(skipped[0].removeprefix("Skipped "))
+    if not found:
+        raise InputError(f"{STANDARD_INPUT if from_stdin else path}: nothing to predict for")
+    return [Input(item.name, prepare_source(task, item.source), item.second) for item in found]

@@ -1,0 +1,58 @@
+"""What a run should know about its rows before it trains."""
+
+from functools import cache
+
+from peft_struct.analysis import parse
+from peft_struct.errors import InputError
+from peft_struct.tasks.records import Example, Task, TaskData
+from peft_struct.tasks.splitting import input_key, squeeze
+
+
+def _code(task: Task, row: Example, with_target: bool) -> list[tuple[str, str]]:
+    sides = [(text, task.source_language) for text in row.inputs] if task.source_language else []
+    if with_target and task.target_language:
+        sides.append((str(row.target), task.target_language))
+    return sides
+
+
+def audit(data: TaskData) -> dict[str, dict[str, int]]:
+    """Counts of rows that were partly parsed, and of test rows that are also in the training split.
+
+    `partly_parsed` has, for each split, the rows whose code has a syntax error or is past the parser's
+    limits. `train_test_overlap` has the test rows whose `inputs` are those of a training row, white
+    space aside, and the `rows` among them whose answer is the same too.
+    """
+
+    @cache
+    def is_partial(code: str, language: str) -> bool:
+        try:
+            return parse(code, language).partial
+        except InputError:
+            return True
+
+    partly_parsed = {
+        # Evaluation targets are for the metrics alone.
+        split: sum(any(is_partial(*side) for side in _code(data.task, row, split == "train")) for row in rows)
+        for split, rows in (("train", data.train), ("validation", data.validation), ("test", data.test))
+    }
+    # Hashes, since the keys of 900,000 pairs would take gigabytes.
+    trained, tested = (
+        [(hash(input_key(row)), hash(squeeze(str(row.target)))) for row in rows]
+        for rows in (data.train, data.test)
+    )
+    inputs, whole = {key for key, _ in trained}, set(trained)
+    overlap = {"inputs": sum(key in inputs for key, _ in tested), "rows": sum(row in whole for row in tested)}
+    return {"partly_parsed": partly_parsed, "train_test_overlap": overlap}
+
+
+def exemplar_snippets(data: TaskData) -> tuple[list[str], str]:
+    """The training split's distinct code and its language: the sources, or else the targets."""
+    task = data.task
+    language = task.source_language or task.target_language
+    if language is None:
+        raise InputError(
+            "Pass-Tuning takes its exemplar from code, and no side of this task is known to be code; "
+            "pass --language for the sources or --target-language for the targets"
+        )
+    sides = (_code(task, row, with_target=task.source_language is None) for row in data.train)
+    return list(dict.fromkeys(code for row in sides for code, _ in row)), language

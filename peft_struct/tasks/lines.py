@@ -1,0 +1,57 @@
+"""Text files, a line at a time."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from peft_struct.errors import InputError
+
+
+def decode_lines(stream: Iterable[bytes], name: str | Path) -> Iterator[str]:
+    """The lines of a binary stream, blank ones included, without their endings."""
+    # Split as bytes: str.splitlines also breaks at form feeds and Unicode separators, which code may hold.
+    lines = (line for chunk in stream for line in chunk.splitlines())
+    for number, line in enumerate(lines, 1):
+        try:
+            yield line.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise InputError(f"{name}, line {number}: not UTF-8 text; save the file as UTF-8") from None
+
+
+def iter_lines(path: str | Path) -> Iterator[str]:
+    with Path(path).open("rb") as stream:
+        yield from decode_lines(stream, path)
+
+
+def read_lines(path: str | Path) -> list[str]:
+    """Every line, stripped. Blank lines stay, so item `i` is line `i + 1`."""
+    return [line.strip() for line in iter_lines(path)]
+
+
+def read_parallel(first: str | Path, second: str | Path) -> list[tuple[str, str]]:
+    """The pairs of two files whose lines correspond.
+
+    A line that is blank in both is no pair. One that is blank in one file is a pair with an empty
+    side, unless the files match only without their blank lines. Where both readings fit and
+    disagree, neither is chosen.
+    """
+    left, right = read_lines(first), read_lines(second)
+    shared = min(len(left), len(right))
+    by_line = [pair for pair in zip(left, right, strict=False) if any(pair)]
+    lines_fit = not any(left[shared:] + right[shared:])
+    filled_left, filled_right = [line for line in left if line], [line for line in right if line]
+    if len(filled_left) != len(filled_right):
+        if lines_fit:
+            return by_line
+        raise InputError(
+            f"{first} has {len(filled_left)} rows but {second} has {len(filled_right)}; "
+            "they must match line for line"
+        )
+    by_row = list(zip(filled_left, filled_right, strict=True))
+    if lines_fit and by_line != by_row:
+        index = next(i for i in range(shared) if bool(left[i]) != bool(right[i]))
+        blank, other = (second, first) if left[index] else (first, second)
+        raise InputError(
+            f"{blank}, line {index + 1}: blank, while {other} is blank at another line, so the pairing is "
+            "ambiguous; remove the blank lines, or those rows from both files"
+        )
+    return by_row

@@ -1,0 +1,117 @@
+"""Choosing the reader for a task's name and a path."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import get_args
+
+from peft_struct.analysis import resolve_language
+from peft_struct.errors import InputError
+from peft_struct.tasks.catalog import BENCHMARKS, DEFAULT_TASK, get_task
+from peft_struct.tasks.codexglue import find_folder, read_codexglue
+from peft_struct.tasks.columns import Columns, parse_columns
+from peft_struct.tasks.hub import read_hub
+from peft_struct.tasks.own_data import Description, read_own_data, table_files
+from peft_struct.tasks.records import Kind, Splits, TaskData
+from peft_struct.tasks.selection import select_rows
+from peft_struct.tasks.sources import mine_folder
+from peft_struct.tasks.stdlib import read_stdlib
+
+
+def load_task(
+    name: str | None = None,
+    data: str | Path | None = None,
+    *,
+    limit: int | None = None,
+    max_chars: int | None = None,
+    columns: Columns = None,
+    language: str | None = None,
+    target_language: str | None = None,
+    labels: Sequence[str] | str | None = None,
+) -> TaskData:
+    """A task with its training, validation and test rows, none of them empty.
+
+    Args:
+        name: One of `TASKS`; or, for your own data, `generation`, `classification`, `pair` or
+            `summarize`. Without it, the task is read off `data`, or is `summarize:stdlib`.
+        data: A folder in CodeXGLUE's layout, a table, a folder of train/valid/test tables, or a
+            folder of source code. Without it, a benchmark comes from the Hub.
+        limit: The most rows in a split. The sample is fixed, and part of that for any larger limit.
+        max_chars: Keep only rows with no side longer than this. It applies before `limit`.
+        columns: A table's columns, as `{"source": "code", "target": "doc"}` or `"source=code,target=doc"`.
+            The parts are `source`, `second`, `target` and `label`.
+        language: The programming language of your own sources, if they are code.
+        target_language: The same for your own targets.
+        labels: Your classes in order, with the positive of two second; a list, or joined by commas.
+    """
+    for option, value in (("limit", limit), ("max_chars", max_chars)):
+        if value is not None and value < 1:
+            raise InputError(f"{option} must be at least 1, not {value}")
+    name = name.strip().lower() if name else None if data is not None else DEFAULT_TASK
+    given = _describe(name, columns, language, target_language, labels)
+    found = _fetch(name, given) if data is None else _read(Path(data).expanduser(), name, given)
+    return select_rows(found, limit, max_chars)
+
+
+def _describe(
+    name: str | None,
+    columns: Columns,
+    language: str | None,
+    target_language: str | None,
+    labels: Sequence[str] | str | None,
+) -> Description:
+    language, target_language = (
+        resolve_language(side) if side else None for side in (language, target_language)
+    )
+    classes = [label.strip() for label in (labels.split(",") if isinstance(labels, str) else labels or ())]
+    if labels and (not all(classes) or len({label.casefold() for label in classes}) < max(2, len(classes))):
+        raise InputError("labels: name at least two classes, each once")
+    if name == "summarize" and language:
+        name = f"summarize:{language}"
+    if name in (None, "summarize", *get_args(Kind)):
+        kind = next((kind for kind in get_args(Kind) if kind == name), None)
+        return Description(None, kind, parse_columns(columns), language, target_language, classes)
+    task = get_task(str(name))
+    for side, asked, fixed in (
+        ("sources", language, task.source_language),
+        ("targets", target_language, task.target_language),
+    ):
+        if asked and asked != fixed:
+            raise InputError(f"the {side} of {task.name} are {fixed or 'not code'}, so cannot be {asked}")
+    if classes:
+        raise InputError(f"labels are for your own classes, not for {task.name}")
+    return Description(
+        task, task.kind, parse_columns(columns), task.source_language, task.target_language, ()
+    )
+
+
+def _fetch(name: str | None, given: Description) -> Splits:
+    if given.columns:
+        raise InputError("columns are those of your own table; pass it with --data")
+    if given.task and given.task.name == DEFAULT_TASK:
+        return read_stdlib(given.task)
+    if given.task and given.task.name in BENCHMARKS:
+        return read_hub(given.task, BENCHMARKS[given.task.name])
+    raise InputError(f"the task {name} has no public data set; pass your own with --data")
+
+
+def _read(data: Path, name: str | None, given: Description) -> Splits:
+    task = given.task
+    if not data.exists():
+        raise InputError(f"{data}: no such file or folder")
+    if task and task.name == DEFAULT_TASK:
+        raise InputError(f"{DEFAULT_TASK} takes no --data; for your own code, use --task summarize:python")
+    benchmark = BENCHMARKS.get(task.name) if task else None
+    if task and benchmark and not given.columns and (folder := find_folder(benchmark, data)):
+        return read_codexglue(task, benchmark, folder)
+    if "train" in table_files(data):
+        if name == "summarize" and not task:
+            raise InputError(f"{data}: say which language its code is in, with --language")
+        return read_own_data(data, given)
+    if task and benchmark and not task.summarizes:
+        expected = benchmark.file.format(split="train", column=benchmark.columns[0])
+        raise InputError(f"{data}: no {expected} in it or in {benchmark.folder}/ under it")
+    if given.columns or given.labels or (given.kind and not task):
+        raise InputError(f"{data}: no train.jsonl, train.csv or train.parquet in it")
+    if name is None and (fits := [key for key, known in BENCHMARKS.items() if find_folder(known, data)]):
+        raise InputError(f"{data} is in CodeXGLUE's layout; choose with --task among {', '.join(fits)}")
+    return mine_folder(data, given.language)

@@ -1,0 +1,128 @@
+"""A folder of source code: its files, as git would list them, and their documented functions."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from peft_struct.analysis import language_of
+from peft_struct.errors import InputError
+from peft_struct.tasks.catalog import summarization
+from peft_struct.tasks.functions import Function, find_functions, strip_documentation
+from peft_struct.tasks.lines import iter_lines
+from peft_struct.tasks.records import Example, Splits
+from peft_struct.tasks.splitting import hold_out, squeeze
+from peft_struct.tasks.summaries import first_sentence
+
+MAX_FILE_BYTES = 1_000_000
+_INSTALLED = {"node_modules", "site-packages"}
+_Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+def _rules(base: Path, name: str = ".gitignore") -> _Rules:
+    if not (base / name).is_file():
+        return []
+    try:
+        return [(base, GitIgnoreSpec.from_lines(list(iter_lines(base / name))))]
+    except InputError:
+        raise
+    except ValueError as error:
+        raise InputError(f"{base / name}: {error}") from None
+
+
+def _is_ignored(path: Path, rules: _Rules) -> bool:
+    for base, spec in reversed(rules):  # the nearest file with an opinion decides
+        verdict = spec.check_file(path.relative_to(base).as_posix() + ("/" if path.is_dir() else "")).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _inherited_rules(folder: Path) -> _Rules:
+    """The rules that reach `folder` from the repository around it."""
+    root = next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
+    if root is None:
+        return []
+    rules = _rules(root, ".git/info/exclude")
+    for parent in reversed(folder.parents):
+        if parent.is_relative_to(root):
+            rules += _rules(parent)
+    # A user who names an ignored folder, such as a clone under data/, wants it read.
+    return [] if folder != root and _is_ignored(folder, rules) else rules
+
+
+def source_files(folder: Path) -> list[Path]:
+    """The files in any of the eight languages, relative to `folder` and sorted.
+
+    Left out: what git ignores, hidden files and folders, installed packages and symbolic links.
+    """
+    root = folder.resolve()
+    found = []
+    waiting = [(root, _inherited_rules(root))]
+    while waiting:
+        current, rules = waiting.pop()
+        rules = rules + _rules(current)
+        for path in current.iterdir():
+            if path.name.startswith(".") or path.is_symlink() or _is_ignored(path, rules):
+                continue
+            if path.is_dir():
+                if path.name not in _INSTALLED and not (path / "pyvenv.cfg").exists():
+                    waiting.append((path, rules))
+            elif path.is_file() and language_of(path):
+                found.append(path.relative_to(root))
+    return sorted(found, key=Path.as_posix)
+
+
+def read_functions(path: Path, language: str) -> list[Function]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes for a source file")
+    code = "\n".join(iter_lines(path))
+    try:
+        return list(find_functions(code, language))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def folder_functions(
+    folder: Path, files: list[Path], language: str, notes: list[str]
+) -> Iterator[tuple[Path, Function]]:
+    """The functions of those `files` that are in `language`. Files that cannot be read go into `notes`."""
+    failures = []
+    for file in files:
+        if language_of(file) == language:
+            try:
+                yield from ((file, function) for function in read_functions(folder / file, language))
+            except (InputError, OSError) as error:
+                failures.append(str(error))
+    notes += [f"Skipped {failure}." for failure in failures[:5]]
+    if len(failures) > 5:
+        notes.append(f"Skipped {len(failures) - 5} more files that could not be read.")
+
+
+def mine_folder(folder: Path, language: str | None) -> Splits:
+    """Summarisation rows from a folder's documented functions, split by file.
+
+    Without a `language`, that of most files is taken.
+    """
+    files = source_files(folder)
+    counts = Counter(language_of(file) for file in files)
+    language = language or max(counts, key=counts.__getitem__, default=None)
+    if language is None or not counts[language]:
+        raise InputError(f"{folder}: no train file, and no {language or 'supported'} source files")
+    notes = []
+    if others := len(files) - counts[language]:
+        notes.append(f"Only {language} was read; {others} source files in other languages were not.")
+    seen: set[str] = set()
+    keyed = []
+    for file, function in folder_functions(folder, files, language, notes):
+        if summary := first_sentence(function.documentation):
+            code = strip_documentation(function.code, language)
+            if squeeze(code) not in seen:
+                seen.add(squeeze(code))
+                keyed.append((file.as_posix(), Example(code, summary)))
+    train, validation, test = hold_out(keyed, 2, f"{language} files with documented functions in {folder}")
+    mined = (
+        f"{len(keyed):,} documented functions were mined from {counts[language]:,} files, and split by file."
+    )
+    return Splits(summarization(language), train, validation, test, [mined, *notes])

@@ -1,0 +1,189 @@
+"""Files with named columns: JSON Lines, CSV and Parquet. Every cell comes out as text."""
+
+import csv
+import json
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from peft_struct.errors import InputError
+from peft_struct.tasks.lines import iter_lines
+
+MAX_CELL_CHARS = 1_000_000
+_SEPARATORS = ",;\t|"
+_HEADER_WITHIN_LINES = 20
+
+
+def column_key(name: str) -> str:
+    """A column's name without the differences that people make in typing it."""
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def cell_text(value: object) -> str:
+    """A cell as text, with Unix line endings. A list, as of tokens, is joined with spaces."""
+    if value is None:
+        return ""
+    if isinstance(value, list):
+        return " ".join(" ".join(map(str, value)).split())
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).replace("\r\n", "\n").rstrip()
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One row: its cells by `column_key`, and its file and line for messages."""
+
+    where: str
+    cells: dict[str, Any]
+
+    def __contains__(self, column: str) -> bool:
+        return column_key(column) in self.cells
+
+    def text(self, column: str) -> str:
+        key = column_key(column)
+        if key not in self.cells:
+            raise InputError(f"{self.where}: no column {column!r}; {self.describe_columns()}")
+        value = self.cells[key]
+        if isinstance(value, dict | bytes) or (
+            isinstance(value, list) and not all(isinstance(item, str) for item in value)
+        ):
+            raise InputError(f"{self.where}: column {column!r} holds a {type(value).__name__}, not text")
+        text = cell_text(value)
+        if len(text) > MAX_CELL_CHARS:
+            raise InputError(f"{self.where}: column {column!r} is over {MAX_CELL_CHARS:,} characters long")
+        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+            raise InputError(f"{self.where}: column {column!r} holds half of a surrogate pair, not text")
+        return text
+
+    def describe_columns(self) -> str:
+        return "the columns are " + ", ".join(repr(key[:40]) for key in islice(self.cells, 20))
+
+
+def _record(where: str, cells: Iterable[tuple[str, Any]], wanted: Collection[str]) -> Record:
+    keyed: dict[str, Any] = {}
+    for name, value in cells:
+        key = column_key(name)
+        if key in keyed and key in wanted:
+            raise InputError(f"{where}: two columns are named {key!r}")
+        keyed[key] = value
+    return Record(where, keyed)
+
+
+def _decode_json(text: str, name: str | Path, line: int) -> Any:
+    try:
+        # Numbers stay as written, and the NaN that data frames write for a gap is an empty cell.
+        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name}, line {line + error.lineno - 1}: not valid JSON ({error.msg})") from None
+    except RecursionError:
+        raise InputError(f"{name}, line {line}: the JSON is nested too deeply") from None
+
+
+def _json_values(lines: Iterable[str], name: str | Path) -> Iterator[tuple[str, Any]]:
+    numbered = enumerate(lines, 1)
+    started = False
+    for number, line in numbered:
+        if not started and line.lstrip().startswith("["):
+            array = _decode_json("\n".join([line, *(rest for _, rest in numbered)]), name, number)
+            yield from ((f"{name}, item {index}", value) for index, value in enumerate(array, 1))
+        elif line.strip():
+            started = True
+            yield f"{name}, line {number}", _decode_json(line, name, number)
+
+
+def json_records(lines: Iterable[str], name: str | Path, wanted: Collection[str]) -> Iterator[Record]:
+    """The objects of JSON Lines, or of one JSON array."""
+    for where, value in _json_values(lines, name):
+        if not isinstance(value, dict):
+            raise InputError(f"{where}: expected a JSON object with named columns")
+        yield _record(where, value.items(), wanted)
+
+
+def _read_json(path: Path, wanted: Collection[str]) -> Iterator[Record]:
+    return json_records(iter_lines(path), path, wanted)
+
+
+def _find_header(lines: list[str], wanted: Collection[str]) -> tuple[int, str]:
+    """The index of the header, which may lie under a title, and the separator that it uses."""
+
+    def fit(candidate: tuple[int, str]) -> tuple[int, int, int]:
+        index, separator = candidate
+        names = [column_key(name.strip(' "')) for name in lines[index].split(separator)]
+        return len(set(names).intersection(wanted)), -index, len(names)
+
+    filled = [index for index, line in enumerate(lines) if line.strip()]
+    return max(((index, mark) for index in filled for mark in _SEPARATORS), key=fit, default=(0, ","))
+
+
+def _csv_rows(path: Path, wanted: Collection[str]) -> Iterator[tuple[int, list[str]]]:
+    lines = iter_lines(path)
+    head = list(islice(lines, _HEADER_WITHIN_LINES))
+    skipped, separator = _find_header(head, wanted)
+    reader = csv.reader(
+        (f"{line}\n" for line in chain(head[skipped:], lines)),
+        delimiter=separator,
+        strict=True,
+        skipinitialspace=bool(head) and f"{separator} " in head[skipped],
+    )
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
+    start = skipped + 1
+    try:
+        for row in reader:
+            if any(cell.strip() for cell in row):
+                yield start, row
+            start = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {start}: not valid CSV ({error}); check the row's quotes") from None
+
+
+def _read_csv(path: Path, wanted: Collection[str]) -> Iterator[Record]:
+    rows = _csv_rows(path, wanted)
+    _, header = next(rows, (0, []))
+    while header and not header[-1].strip():
+        header.pop()
+    for line, row in rows:
+        if row[: len(header)] == header:  # repeated where two exports were joined
+            continue
+        if len(row) < len(header) or any(cell.strip() for cell in row[len(header) :]):
+            raise InputError(f"{path}, line {line}: {len(row)} cells, but the header has {len(header)}")
+        yield _record(f"{path}, line {line}", zip(header, row, strict=False), wanted)
+
+
+def _read_parquet(path: Path, wanted: Collection[str]) -> Iterator[Record]:
+    import pyarrow
+    import pyarrow.parquet
+
+    try:
+        with path.open("rb") as stream:
+            batches = pyarrow.parquet.ParquetFile(stream).iter_batches(1024)
+            for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
+                yield _record(f"{path}, row {number}", row.items(), wanted)
+    except (pyarrow.ArrowException, UnicodeDecodeError) as error:
+        raise InputError(f"{path}: not a readable Parquet file ({error})") from None
+
+
+_READERS = {
+    ".jsonl": _read_json,
+    ".ndjson": _read_json,
+    ".json": _read_json,
+    ".csv": _read_csv,
+    ".tsv": _read_csv,
+    ".parquet": _read_parquet,
+}
+TABLE_SUFFIXES = tuple(_READERS)
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in _READERS
+
+
+def read_table(path: str | Path, columns: Iterable[str]) -> Iterator[Record]:
+    """A table's rows, one at a time. `columns` are names that the caller may ask a row for."""
+    path = Path(path)
+    if not is_table(path):
+        raise InputError(f"{path}: not a table; the name should end in {', '.join(TABLE_SUFFIXES)}")
+    return _READERS[path.suffix.lower()](path, {column_key(column) for column in columns})
