@@ -1,0 +1,56 @@
+"""What the configs of all our methods share."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import ClassVar
+
+from peft import PeftConfig
+
+from peft_struct.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class MethodType(str, Enum):  # noqa: UP042 (peft's own enum is of this kind)
+    """Our `peft_type` values. Loading an adapter without this package raises a KeyError with one of them."""
+
+    PASS_TUNING = "PEFT_STRUCT_PASS_TUNING"
+    BITFIT = "PEFT_STRUCT_BITFIT"
+    BOTTLENECK = "PEFT_STRUCT_BOTTLENECK"
+    DEEP_PREFIX = "PEFT_STRUCT_DEEP_PREFIX"
+
+
+@dataclass
+class MethodConfig(PeftConfig):
+    """
+    Args:
+        modules_to_save: Further modules to train and save whole. The task head is always among them.
+        format_version: The layout of the saved adapter.
+    """
+
+    method: ClassVar[MethodType]
+    # peft reads this from every config. Our methods find their modules from the model's family.
+    target_modules: ClassVar[None] = None
+
+    modules_to_save: list[str] | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.peft_type = self.method
+        if self.format_version != FORMAT_VERSION:
+            raise InputError(
+                f"This adapter has format version {self.format_version}, and this peft-struct reads "
+                f"version {FORMAT_VERSION}. Upgrade peft-struct."
+            )
+
+    def _require_positive(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if type(value) is not int or value < 1:
+                raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+    def _require_choice(self, name: str, *choices: str) -> None:
+        value = getattr(self, name)
+        if value not in choices:
+            raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

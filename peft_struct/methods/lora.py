@@ -1,0 +1,20 @@
+"""peft's own LoRA, aimed at the right layers of each backbone."""
+
+from peft import LoraConfig
+from torch import nn
+
+from peft_struct.backbones.families import Anatomy, head_modules
+
+
+def lora_config(model: nn.Module, task_type: str, rank: int = 8) -> LoraConfig:
+    """LoRA on every linear layer of `model`'s transformer layers, with the task head trained and saved.
+
+    peft has no default targets for PLBART, and leaves T5's and BART's classification head untrained.
+    """
+    return LoraConfig(
+        task_type=task_type,
+        r=rank,
+        lora_alpha=2 * rank,
+        target_modules=Anatomy(model).linear_layers(),
+        modules_to_save=head_modules(model) or None,
+    )

@@ -1,0 +1,1 @@
+"""Pass-Tuning: a graph network over a program supplies the prefixes."""

@@ -1,0 +1,1 @@
+"""Putting keys and values in front of every attention site of an unchanged transformers model."""

@@ -1,0 +1,55 @@
+"""The layer that computes all prefixes once and hands them down a forward pass."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+from transformers import Cache
+
+from peft_struct.methods.prefixing.attention import PREFIXES
+from peft_struct.methods.tuner import AdapterLayer
+from peft_struct.methods.upstream import checkpoint_keyword
+
+
+class PrefixLayer(AdapterLayer):
+    """Each adapter is a module that takes nothing and returns (sites, 2, length, width).
+
+    The prefixes travel as a keyword argument and rest on no module, so threads and replicas can share it.
+    """
+
+    placement: Tensor
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.hooks: list[RemovableHandle] = []
+        # It wraps no layer, so this empty tensor follows the backbone from device to device.
+        self.register_buffer("placement", torch.empty(0, device=device), persistent=False)
+
+    @property
+    def backbone_device(self) -> torch.device:
+        return self.placement.device
+
+    def forward(self) -> tuple[Tensor, ...]:
+        """One (2, length, width) tensor a site. The prefixes of several active adapters are joined."""
+        prefixes = [adapter() for adapter in self.applied()]
+        return torch.cat(prefixes, dim=2).unbind() if prefixes else ()
+
+    def supply(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """A forward pre-hook for the trunk and for each stack, since `generate` calls the encoder alone."""
+        if torch.is_grad_enabled():
+            checkpoint_keyword(module, PREFIXES)  # checkpointing may have been switched on at any time
+        if PREFIXES in kwargs:
+            return args, kwargs
+        cache = next((value for value in kwargs.values() if isinstance(value, Cache)), None)
+        prefixes = self() if cache is None or torch.is_grad_enabled() else self._once_for(cache)
+        return args, {**kwargs, PREFIXES: prefixes}
+
+    def _once_for(self, cache: Cache) -> tuple[Tensor, ...]:
+        """The prefixes last as long as the cache's contents, which a change of weights outdates as well."""
+        adapters = [id(adapter) for adapter in self.applied()]
+        kept = getattr(cache, PREFIXES, None)
+        if kept is None or kept[0] != adapters or cache.get_seq_length() == 0:
+            kept = (adapters, self())
+            setattr(cache, PREFIXES, kept)
+        return kept[1]

@@ -1,0 +1,78 @@
+"""Every use of a private part of peft or transformers, other than the tuner hooks in `tuner.py`."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from peft import mapping
+from torch import Tensor, nn
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+
+def register_method(config_class: Any, tuner_class: Any) -> None:
+    """Enter a method in peft's tables. `register_peft_method` takes only the names in peft's own enum."""
+    mapping.PEFT_TYPE_TO_CONFIG_MAPPING[config_class.method] = config_class
+    mapping.PEFT_TYPE_TO_TUNER_MAPPING[config_class.method] = tuner_class
+    mapping.PEFT_TYPE_TO_PREFIX_MAPPING[config_class.method] = tuner_class.prefix
+
+
+class SiteConfig:
+    """One attention module's view of its config, which names another attention function.
+
+    Changing the config itself would reach other models that share it, and would stop transformers
+    from building the masks that the real attention function needs.
+    """
+
+    def __init__(self, original: Any, function: str, site: int) -> None:
+        self.original = original
+        self.site = site
+        self._attn_implementation = function
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "original" or name.startswith("__"):  # copy and pickle ask before __init__ has run
+            raise AttributeError(name)
+        return getattr(self.original, name)
+
+
+def attention_implementation(config: Any) -> str:
+    """The attention back end that the model was loaded with, such as `sdpa`."""
+    original = config.original if isinstance(config, SiteConfig) else config
+    return original._attn_implementation or "eager"
+
+
+def attention_function(module: nn.Module, implementation: str) -> Callable[..., tuple[Tensor, Any]]:
+    """What `module` itself would call. Each model file has its own eager function."""
+    if implementation == "eager":
+        return sys.modules[type(module).forward.__module__].eager_attention_forward
+    return ALL_ATTENTION_FUNCTIONS[implementation]
+
+
+class _PositionalCheckpoint:
+    """A layer's checkpoint function, made to pass one keyword's tensors by position.
+
+    Reentrant checkpointing sends gradients only to positional arguments, and transformers binds
+    a layer's keywords with `partial` before it calls this.
+    """
+
+    def __init__(self, checkpoint: Callable[..., Any], keyword: str) -> None:
+        self.checkpoint = checkpoint
+        self.keyword = keyword
+
+    def __call__(self, layer: partial[Any], *args: Any, **kwargs: Any) -> Any:
+        tensors = layer.keywords.get(self.keyword)
+        if not tensors:
+            return self.checkpoint(layer, *args, **kwargs)
+
+        def run(*inputs: Any) -> Any:
+            return layer(*inputs[: len(args)], **{self.keyword: inputs[len(args) :]})
+
+        return self.checkpoint(run, *args, *tensors, **kwargs)
+
+
+def checkpoint_keyword(stack: nn.Module, keyword: str) -> None:
+    """Let gradients reach the tuple of tensors that `stack` hands to its checkpointed layers as `keyword`."""
+    for module in stack.modules():
+        checkpoint = vars(module).get("_gradient_checkpointing_func")
+        if checkpoint is not None and not isinstance(checkpoint, _PositionalCheckpoint):
+            vars(module)["_gradient_checkpointing_func"] = _PositionalCheckpoint(checkpoint, keyword)

@@ -1,0 +1,5 @@
+"""The Code Retriever: choosing the exemplar that a Pass-Tuning adapter starts from."""
+
+from peft_struct.retrieval.retriever import Candidate, Retrieval, initialize_prefix
+
+__all__ = ["Candidate", "Retrieval", "initialize_prefix"]
