@@ -8,6 +8,7 @@ from peft_struct.errors import InputError
 from peft_struct.metrics.base import Metric, Target
 from peft_struct.metrics.bleu import Bleu
 from peft_struct.metrics.classification import Accuracy, ClassRatio
+from peft_struct.metrics.codebleu import CodeBleu
 from peft_struct.metrics.exact_match import ExactMatch
 from peft_struct.metrics.smoothed_bleu import SmoothedBleu
 
@@ -17,6 +18,7 @@ METRICS: dict[str, Metric] = {
         Bleu(),
         SmoothedBleu(),
         ExactMatch(),
+        CodeBleu(),
         Accuracy(),
         ClassRatio("precision"),
         ClassRatio("recall"),
