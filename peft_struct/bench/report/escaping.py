@@ -1,0 +1,28 @@
+"""Keeping users' code, predictions and names as text in a terminal and in Markdown."""
+
+import re
+
+# Terminal controls, the overrides that reorder text, and surrogates, which UTF-8 cannot hold.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= |-)|(?<=\d)[.)](?= )")
+
+
+def visible(text: str) -> str:
+    """Spell out each control character, other than tabs and line ends, as Python would."""
+    return _INVISIBLE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]} ... ({len(text) - limit:,} more characters)"
+
+
+def markdown_text(text: str) -> str:
+    """Make text fit on one line of Markdown, such as a table cell, and mean only itself."""
+    escaped = _MARKUP.sub(r"\\\g<0>", " ".join(visible(text).split()))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+
+
+def markdown_block(text: str) -> str:
+    """Fence text with more backticks than it holds in a row."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}text\n{visible(text)}\n{fence}"

@@ -1,0 +1,298 @@
+"""What the report says, as plain text that each of its three forms escapes and lays out."""
+
+import json
+import statistics
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich.filesize import decimal
+
+from peft_struct.bench.report.paper import paper_figures
+from peft_struct.bench.report.summary import BASELINE, Method, Summary, mean_and_spread
+from peft_struct.metrics import METRICS, Comparison
+from peft_struct.metrics.codebleu import PARTS
+from peft_struct.metrics.significance import CONFIDENCE, RESAMPLES
+
+MISSING = "-"
+# A handful of rows that all favour one method give an interval clear of 0 by luck alone.
+FEWEST_ROWS_FOR_A_VERDICT = 30
+
+_DATA_COUNTS = {
+    "rows": "Rows",
+    "cut": "Rows cut to the length limit",
+    "partly_parsed": "Rows only partly parsed",
+    "train_test_overlap": "Test rows also in train",
+    "unwritable_targets": "Targets the tokenizer cannot write",
+}
+
+
+@dataclass
+class Section:
+    """A table and the sentences that go under it. `align` has `l` or `r` for each column."""
+
+    title: str
+    header: list[str]
+    align: str
+    rows: list[list[str]]
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass
+class Sample:
+    """One test row: its inputs, its reference and each method's prediction, as (label, text)."""
+
+    title: str
+    texts: list[tuple[str, str]]
+
+
+def title(summary: Summary) -> str:
+    return f"{summary.task['name']} on {summary.results['backbone']}"
+
+
+def findings(summary: Summary) -> list[Section]:
+    """The sections that say how the methods did."""
+    return _present(summary, _scores, _failures, _against_lora, _beside_paper, _codebleu_parts)
+
+
+def context(summary: Summary) -> list[Section]:
+    """The sections that say what the scores cost, and what they were measured on."""
+    return _present(summary, _sizes, _speed, _data)
+
+
+def record(summary: Summary) -> list[Section]:
+    """The sections that someone repeating the benchmark needs."""
+    return _present(summary, _runs, _tuning, _setup)
+
+
+def samples(summary: Summary) -> list[Sample]:
+    labels = summary.task.get("labels") or ()
+
+    def answer(value: str | int) -> str:
+        return labels[value] if isinstance(value, int) and value < len(labels) else str(value)
+
+    found = []
+    for index in summary.sample_rows():
+        row = summary.test_rows[index]
+        texts = [("input", row["source"])]
+        if row.get("second") is not None:
+            texts.append(("second input", row["second"]))
+        texts.append(("reference", answer(row["reference"])))
+        for method in summary.scored:
+            prediction = summary.predictions[method.name][0][index]
+            texts.append((f"{method.name}, seed {method.finished[0]['seed']}", answer(prediction)))
+        found.append(Sample(f"Test row {index + 1:,}", texts))
+    return found
+
+
+def _present(summary: Summary, *builders: Callable[[Summary], Section]) -> list[Section]:
+    built = (build(summary) for build in builders)
+    return [section for section in built if section.rows or section.notes]
+
+
+def _score(method: Method, key: str) -> str:
+    if not method.finished:
+        return "failed"
+    if not method.scores(key):
+        return MISSING
+    mean, spread = mean_and_spread(method.scores(key))
+    return f"{mean:.2f}" if spread is None else f"{mean:.2f} ± {spread:.2f}"
+
+
+def _seeds(method: Method) -> str:
+    finished, run = len(method.finished), len(method.runs)
+    return str(run) if finished == run else f"{finished} of {run}"
+
+
+def _scores(summary: Summary) -> Section:
+    keys = summary.task["metrics"]
+    rows = [[m.name, _seeds(m), *(_score(m, key) for key in keys)] for m in summary.methods]
+    seeds = [len(method.finished) for method in summary.scored]
+    if not seeds:
+        note = "No run has finished."
+    elif max(seeds) == 1:
+        note = "One seed: how much another seed would move these scores is unknown."
+    else:
+        note = "Mean ± standard deviation over seeds."
+        if min(seeds) == 1:
+            note += " A score without ± comes from one seed."
+    header = ["Method", "Seeds", *(METRICS[key].title for key in keys)]
+    return Section("Scores", header, "l" + "r" * (len(keys) + 1), rows, [note])
+
+
+def _failures(summary: Summary) -> Section:
+    rows = [
+        [run["method"], str(run["seed"]), run.get("error") or "no cause was recorded"]
+        for run in summary.results["runs"]
+        if run["status"] != "finished"
+    ]
+    notes = ["Failed runs are left out of every mean and comparison, which flatters their method."]
+    return Section("Failed runs", ["Method", "Seed", "Cause"], "lrl", rows, notes if rows else [])
+
+
+def _verdict(comparison: Comparison, seeds: int, rows: int) -> str:
+    if rows < FEWEST_ROWS_FOR_A_VERDICT:
+        return "too few rows to say"
+    if comparison.low <= 0 <= comparison.high:
+        return "no clear difference"
+    return ("ahead" if comparison.low > 0 else "behind") + (" on one seed" if seeds == 1 else "")
+
+
+def _against_lora(summary: Summary) -> Section:
+    rows, notes, test_rows = [], [], len(summary.test_rows)
+    for method, comparison in summary.against_baseline():
+        seeds = min(len(method.finished), len(summary.predictions[BASELINE]))
+        rows.append(
+            [
+                method.name,
+                f"{comparison.difference:+.2f}",
+                f"{comparison.low:+.2f} to {comparison.high:+.2f}",
+                f"{comparison.p_value:.3f}",
+                _verdict(comparison, seeds, test_rows),
+            ]
+        )
+    if rows:
+        notes.append(
+            f"Paired bootstrap: {RESAMPLES:,} resamples of the {test_rows:,} test rows and of the seeds. "
+            "A method is ahead or behind only if its interval excludes 0. "
+            "With one seed, the interval covers the choice of rows alone."
+        )
+    elif summary.scored and BASELINE not in summary.predictions:
+        notes.append("LoRA has no finished run here, so there is no comparison.")
+    header = ["Method", "Difference", f"{CONFIDENCE:.0%} interval", "p", "Verdict"]
+    return Section(f"{METRICS[summary.headline].title} against LoRA", header, "lrrrl", rows, notes)
+
+
+def _beside_paper(summary: Summary) -> Section:
+    figures = paper_figures(summary.results)
+    rows = [
+        [method.name, METRICS[key].title, _score(method, key), f"{figure:.2f}"]
+        for method in summary.methods
+        for key, figure in figures.get(method.name, {}).items()
+    ]
+    note = (
+        "The backbone and the test split are the paper's. The training budget, the settings and "
+        "the number of trainable parameters need not be."
+    )
+    header = ["Method", "Metric", "Here", "Paper"]
+    return Section("Beside the Pass-Tuning paper", header, "llrr", rows, [note] if rows else [])
+
+
+def _codebleu_parts(summary: Summary) -> Section:
+    rows = [[m.name, *(_score(m, key) for key in PARTS)] for m in summary.scored if m.scores("codebleu")]
+    notes = []
+    if any(MISSING in row for row in rows):
+        notes.append("No reference has any data flow, so CodeBLEU is the mean of the other three parts.")
+    return Section("Parts of CodeBLEU", ["Method", *PARTS.values()], "lrrrr", rows, notes)
+
+
+def _show(value: float | None, form: Callable[[Any], str]) -> str:
+    return MISSING if value is None else form(value)
+
+
+def _typical(method: Method, key: str, form: Callable[[Any], str]) -> str:
+    values = method.measured(key)
+    return form(statistics.fmean(values)) if values else MISSING
+
+
+def _bytes(count: float) -> str:
+    return decimal(round(count)) if count else MISSING
+
+
+def _duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def _sizes(summary: Summary) -> Section:
+    rows = []
+    for method in summary.scored:
+        trainable, total = (method.finished[0].get(f"{kind}_parameters") for kind in ("trainable", "total"))
+        rows.append(
+            [
+                method.name,
+                _show(trainable, "{:,}".format),
+                f"{trainable / total:.2%}" if trainable is not None and total else MISSING,
+                _typical(method, "adapter_bytes", _bytes),
+                _show(max(method.measured("peak_memory_bytes"), default=None), _bytes),
+            ]
+        )
+    header = ["Method", "Trainable", "Share", "Adapter size", "Peak memory"]
+    notes = ["Peak memory is the highest of a method's runs."] if rows else []
+    return Section("Size", header, "lrrrr", rows, notes)
+
+
+def _speed(summary: Summary) -> Section:
+    def rate(value: float) -> str:
+        return f"{value:,.2f}" if value else MISSING
+
+    rows = [
+        [
+            method.name,
+            _typical(method, "train_seconds", _duration),
+            _typical(method, "train_examples_per_second", rate),
+            _typical(method, "predict_examples_per_second", rate),
+        ]
+        for method in summary.scored
+    ]
+    return Section("Speed", ["Method", "Training time", "Train rows/s", "Predict rows/s"], "lrrr", rows)
+
+
+def _counts(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_counts(count)}" for name, count in value.items())
+    return f"{value:,}" if isinstance(value, int) else _plain(value)
+
+
+def _data(summary: Summary) -> Section:
+    data = summary.results["data"]
+    rows = [[label, _counts(data[key])] for key, label in _DATA_COUNTS.items() if data.get(key) is not None]
+    notes = list(data.get("notes") or ())
+    if not data.get("official_test"):
+        notes.append(
+            "This is not a whole official test split, so the scores do not compare with published ones."
+        )
+    return Section("Data", ["What", "Count"], "ll", rows, notes)
+
+
+def _runs(summary: Summary) -> Section:
+    rows = [
+        [
+            run["method"],
+            str(run["seed"]),
+            _show(run.get("learning_rate"), "{:g}".format),
+            f"{run['metrics'][summary.headline]:.2f}" if run["status"] == "finished" else "failed",
+            _show(run.get("peak_memory_bytes"), _bytes),
+            _show(run.get("train_seconds"), _duration),
+        ]
+        for run in summary.results["runs"]
+    ]
+    headline = METRICS[summary.headline].title
+    header = ["Method", "Seed", "Learning rate", headline, "Peak memory", "Training time"]
+    return Section("Each run", header, "lrrrrr", rows)
+
+
+def _tuning(summary: Summary) -> Section:
+    trials = [dict(_flatten("", trial)) for trial in summary.results.get("tuning") or ()]
+    header = list(dict.fromkeys(key for trial in trials for key in trial))
+    rows = [[trial.get(key, MISSING) for key in header] for trial in trials]
+    return Section("Learning-rate search", header, "l" * len(header), rows)
+
+
+def _plain(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _flatten(path: str, value: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flatten(f"{path}.{key}" if path else key, item)
+    else:
+        yield path, _plain(value)
+
+
+def _setup(summary: Summary) -> Section:
+    results = summary.results
+    setup = {key: results[key] for key in ("created", "settings", "hardware", "versions", "signatures")}
+    rows = [list(pair) for pair in _flatten("", setup | {"data": {"hashes": results["data"]["hashes"]}})]
+    return Section("Setup", ["Key in results.json", "Value"], "ll", rows)

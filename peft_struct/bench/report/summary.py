@@ -1,0 +1,133 @@
+"""A benchmark folder's runs, gathered by method and compared with LoRA."""
+
+import json
+import math
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from peft_struct.bench.storage import read_json
+from peft_struct.errors import InputError
+from peft_struct.metrics import Comparison, paired_bootstrap
+
+FORMAT_VERSION = 1
+BASELINE = "lora"
+SAMPLE_ROWS = 5
+_RESULT_KEYS = (
+    "created",
+    "backbone",
+    "task",
+    "settings",
+    "versions",
+    "hardware",
+    "data",
+    "signatures",
+    "runs",
+)
+
+
+@dataclass
+class Method:
+    """One method's runs, one a seed, as results.json holds them."""
+
+    name: str
+    runs: list[dict[str, Any]]
+
+    @property
+    def finished(self) -> list[dict[str, Any]]:
+        return [run for run in self.runs if run["status"] == "finished"]
+
+    def scores(self, key: str) -> list[float]:
+        return [run["metrics"][key] for run in self.finished if key in run["metrics"]]
+
+    def measured(self, key: str) -> list[float]:
+        """The finished runs' values of a cost, such as `train_seconds`, where it was measured."""
+        return [run[key] for run in self.finished if run.get(key) is not None]
+
+
+def mean_and_spread(values: list[float]) -> tuple[float, float | None]:
+    """The mean, and the sample standard deviation if there is more than one value."""
+    return statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
+
+
+def loss_curve(run: dict[str, Any]) -> list[tuple[int, float]]:
+    """The run's (step, loss) points, less those after it diverged."""
+    points = run.get("loss_curve") or ()
+    return [(step, loss) for step, loss in points if loss is not None and math.isfinite(loss)]
+
+
+class Summary:
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self.results = read_json(self.folder / "results.json", FORMAT_VERSION, _RESULT_KEYS)
+        self.task = self.results["task"]
+        self.headline: str = self.task["metrics"][0]
+        runs = self.results["runs"]
+        self.methods = [
+            Method(name, [run for run in runs if run["method"] == name])
+            for name in dict.fromkeys(run["method"] for run in runs)
+        ]
+        self.scored = [method for method in self.methods if method.finished]
+
+    @cached_property
+    def test_rows(self) -> list[dict[str, Any]]:
+        """The rows that were scored, each with its `source`, `second` and `reference`."""
+        return list(_read_rows(self._predictions_file(self.scored[0].finished[0]))) if self.scored else []
+
+    @cached_property
+    def predictions(self) -> dict[str, list[list[Any]]]:
+        """For each method, one list of predictions a finished run."""
+        return {method.name: [self._predictions(run) for run in method.finished] for method in self.scored}
+
+    def sample_rows(self) -> list[int]:
+        """Evenly spaced rows, so that the choice favours no method."""
+        rows = len(self.test_rows)
+        count = min(SAMPLE_ROWS, rows)
+        return [index * rows // count for index in range(count)]
+
+    def against_baseline(self) -> list[tuple[Method, Comparison]]:
+        """Each other method's headline score compared with LoRA's; empty if LoRA has no finished run."""
+        if BASELINE not in self.predictions:
+            return []
+        references = [row["reference"] for row in self.test_rows]
+        return [
+            (
+                method,
+                paired_bootstrap(
+                    self.headline,
+                    self.predictions[method.name],
+                    self.predictions[BASELINE],
+                    references,
+                    language=self.task.get("target_language"),
+                    num_labels=len(self.task.get("labels") or ()) or None,
+                ),
+            )
+            for method in self.scored
+            if method.name != BASELINE
+        ]
+
+    def _predictions_file(self, run: dict[str, Any]) -> Path:
+        return self.folder / run["folder"] / "predictions.jsonl"
+
+    def _predictions(self, run: dict[str, Any]) -> list[Any]:
+        path = self._predictions_file(run)
+        pairs = [(row["reference"], row["prediction"]) for row in _read_rows(path)]
+        if [reference for reference, _ in pairs] != [row["reference"] for row in self.test_rows]:
+            first = self._predictions_file(self.scored[0].finished[0])
+            raise InputError(f"{path} and {first} hold different test rows, so their runs cannot be compared")
+        return [prediction for _, prediction in pairs]
+
+
+def _read_rows(path: Path) -> Iterator[dict[str, Any]]:
+    with path.open("rb") as lines:
+        for number, line in enumerate(lines, 1):
+            try:
+                row = json.loads(line)
+                yield {"second": row.get("second")} | {
+                    key: row[key] for key in ("source", "reference", "prediction")
+                }
+            except (ValueError, KeyError, AttributeError) as error:
+                raise InputError(f"{path} is damaged: line {number} is not a row of predictions") from error
