@@ -113,7 +113,7 @@ def _model_class(
 def _label_options(
     config: PreTrainedConfig, num_labels: int | None, options: dict[str, Any]
 ) -> dict[str, Any]:
-    """Settle the head's size and loss. transformers would guess both, and CodeT5's one label is regression."""
+    """Settle the head's size and loss. Left to guess, transformers takes CodeT5 for a regressor."""
     trained = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
     if num_labels is None and "id2label" in options:
         num_labels = len(options["id2label"])

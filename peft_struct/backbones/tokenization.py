@@ -1,12 +1,14 @@
 """Load a checkpoint's tokenizer so that code goes in and comes out as the model needs it."""
 
+import json
 import re
+from pathlib import Path
 from typing import Any
 
 import transformers
 from tokenizers import AddedToken, Regex, pre_tokenizers, processors
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase, RobertaTokenizer
-from transformers.models.auto.tokenization_auto import get_tokenizer_config
+from transformers.utils import cached_file
 
 from peft_struct.backbones.checkpoints import Checkpoint
 
@@ -93,11 +95,10 @@ def load_tokenizer(
             tokenizer.src_lang = _plbart_language(tokenizer, source_language)
             tokenizer.tgt_lang = _plbart_language(tokenizer, target_language)
         tokenizer.src_lang = tokenizer.src_lang or "__java__"
-        tokenizer.tgt_lang = tokenizer.tgt_lang or "__java__"
+        saved_start = tokenizer.id_to_lang_code.get(getattr(config, "decoder_start_token_id", None))
+        tokenizer.tgt_lang = tokenizer.tgt_lang or saved_start or "__java__"
     else:
-        tokenizer = AutoTokenizer.from_pretrained(
-            checkpoint.name, **options, **_sentinels(checkpoint, config)
-        )
+        tokenizer = _auto_tokenizer(checkpoint, options)
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
         # Without vocabulary files, transformers builds a tokenizer that turns all text into nothing.
         raise FileNotFoundError("it has no tokenizer files")
@@ -113,16 +114,17 @@ def load_tokenizer(
     return tokenizer
 
 
-def _sentinels(checkpoint: Checkpoint, config: PreTrainedConfig) -> dict[str, list[AddedToken]]:
-    """CodeT5 lists its sentinels in a form that transformers 5 fails on, so they are given anew."""
-    if config.model_type != "t5":
-        return {}
-    saved = get_tokenizer_config(checkpoint.name, **checkpoint.options)
-    if not saved.get("tokenizer_class", "").startswith("Roberta") or "extra_special_tokens" in saved:
-        return {}
-    names = (f"<extra_id_{number}>" for number in reversed(range(100)))
-    tokens = [AddedToken(name, lstrip=True, normalized=True, special=True) for name in names]
-    return {"additional_special_tokens": tokens}
+def _auto_tokenizer(checkpoint: Checkpoint, options: dict[str, Any]) -> PreTrainedTokenizerBase:
+    try:
+        return AutoTokenizer.from_pretrained(checkpoint.name, **options)
+    except TypeError:
+        # CodeT5 lists its sentinels as dicts, under a key where transformers 5 does not convert them.
+        file = Path(cached_file(checkpoint.name, "special_tokens_map.json", **checkpoint.options))
+        listed = json.loads(file.read_text(encoding="utf-8-sig")).get("additional_special_tokens", [])
+        if not any(isinstance(token, dict) for token in listed):
+            raise
+    sentinels = [AddedToken(**{**token, "special": True}) for token in listed]
+    return AutoTokenizer.from_pretrained(checkpoint.name, additional_special_tokens=sentinels, **options)
 
 
 def _plbart_language(tokenizer: PLBartTokenizer, language: str | None) -> str:
@@ -147,7 +149,7 @@ def _unixcoder_frame(
 
 
 def _keep_special_token_text(tokenizer: PreTrainedTokenizerBase) -> None:
-    """Make a `</s>` in someone's code three or four ordinary tokens, not the end of the input."""
+    """Make a `</s>` in someone's code ordinary text, not the end of the input."""
     # A chat template is written in special tokens, and would be split up with the rest.
     if tokenizer.chat_template is None:
         tokenizer.split_special_tokens = tokenizer.init_kwargs["split_special_tokens"] = True
