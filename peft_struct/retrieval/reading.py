@@ -67,9 +67,6 @@ class Reading:
         return torch.stack([seen[site] for site in range(len(self.anatomy.sites))])
 
     def _encoder(self) -> Any:
-        # A model that is its own decoder, as UniXcoder, attends both ways only through `get_encoder`.
-        if len(self.anatomy.stacks) == 1 and self.model.config.is_encoder_decoder:
-            return self.model.get_encoder()
         return self.model.get_submodule(self.anatomy.stacks[0])
 
     def _run(self, module: Any, observer: Any, **inputs: Tensor) -> None:

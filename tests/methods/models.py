@@ -13,7 +13,7 @@ from peft import get_peft_model
 from peft_struct import BitFitConfig, BottleneckConfig, DeepPrefixConfig, PassTuningConfig, lora_config
 
 DEVICE = os.environ.get("PEFT_STRUCT_TEST_DEVICE", "cpu")
-VOCABULARY, PAD, EOS, PREFIX_LENGTH = 48, 1, 2, 6
+VOCABULARY, PAD, EOS, PREFIX_LENGTH = 320, 1, 2, 6
 
 _BART = {
     "d_model": 16,

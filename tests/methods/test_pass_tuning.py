@@ -108,10 +108,16 @@ def test_structure_reaches_the_prefix_unless_the_graph_is_a_chain_of_tokens():
 @pytest.mark.parametrize("gnn", ["gat", "gcn"])
 def test_dropping_far_nodes_changes_nothing(gnn):
     module = encoder(CODE, gnn=gnn, gnn_layers=2, num_virtual_tokens=4)
-    kept, expected = len(module.exemplar.kinds), module()
+    kept, expected = len(module.exemplar()[0]), module()
     module.exemplar = exemplar(CODE, PassTuningConfig(gnn_layers=50, num_virtual_tokens=4))
-    assert kept < len(module.exemplar.kinds) == len(build_graph(CODE, "python").tree)
+    assert kept < len(module.exemplar()[0]) == len(build_graph(CODE, "python").tree)
     assert_close(module(), expected)
+
+
+def test_a_huge_exemplar_is_cut_to_the_nodes_nearest_the_prefix():
+    module = encoder("x = 1\n" * 1000)
+    assert len(module.exemplar()[0]) == 8 + 512
+    assert module().isfinite().all()
 
 
 def test_a_short_exemplar_is_padded_with_distinct_positions():

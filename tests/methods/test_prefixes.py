@@ -36,6 +36,7 @@ def test_the_keys_and_values_of_every_site_get_a_gradient(family, task, method):
     assert by_site.flatten(2).any(2).all()
 
 
+@pytest.mark.filterwarnings("ignore:`past_key_values` is deprecated")
 def test_a_prefix_equals_the_same_keys_and_values_in_the_cache():
     """transformers' own cache is the independent account of what a prefix means."""
     model = adapted("llama", "CAUSAL_LM", "prefix")

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any
 from zlib import crc32
 
 import torch
@@ -11,8 +10,10 @@ from torch import Tensor, nn
 from peft_struct.graph import CodeGraph, build_graph
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
 
-# Saved adapters depend on these three. Node kinds are hashed, so that one table serves every grammar.
-KIND_BUCKETS = 512
+# Saved adapters depend on these numbers and on this order.
+KIND_BUCKETS = 512  # node kinds are hashed, so that one table serves every grammar
+CONTEXT_NODES = 512
+EDGES_PER_NODE = 16
 _EDGE_ORDER = ("child", "next_leaf", "same_name", "data_flow", "computed_from", "control")
 EDGE_TYPES = 1 + 2 * len(_EDGE_ORDER)  # a node's loop, then each kind forwards and backwards
 
@@ -30,7 +31,10 @@ def search(items, wanted):
 
 
 class Exemplar(nn.Module):
-    """The first `num_virtual_tokens` nodes are those that become the prefix."""
+    """The nodes that become the prefix, then the others, nearest first.
+
+    The buffers have one size for all programs, so that any loader can fill a new adapter from a saved one.
+    """
 
     features: Tensor  # (nodes, embedding width); zero for all but leaves
     kinds: Tensor  # (nodes,)
@@ -51,17 +55,21 @@ class Exemplar(nn.Module):
         first = list(tree.leaves[: config.num_virtual_tokens])
         padding = range(-1, len(first) - config.num_virtual_tokens - 1, -1)
         # Nodes further off cannot change the prefix. The extra hop keeps the degrees that a GCN divides by.
-        nodes = _within(config.gnn_layers + 1, [*first, *padding], links)
+        room = config.num_virtual_tokens + CONTEXT_NODES
+        nodes = _within(config.gnn_layers + 1, [*first, *padding], links)[:room]
         place = {node: position for position, node in enumerate(nodes)}
-        edges = [(position, position, 0) for position in place.values()]
-        edges += [(place[a], place[b], number) for a, b, number in links if a in place and b in place]
+        loops = [(position, position, 0) for position in place.values()]
+        kept = [(place[a], place[b], number) for a, b, number in links if a in place and b in place]
+        edges = (loops + sorted(kept, key=lambda edge: max(edge[:2])))[: room * EDGES_PER_NODE]
 
         leaves = set(tree.leaves)
         blank = torch.zeros_like(embed(first[0]))
+        features = torch.stack([embed(node) if node in leaves else blank for node in nodes])
         names = ["<padding>" if node < 0 else "<token>" if chain else tree.kinds[node] for node in nodes]
-        self.register_buffer("features", torch.stack([embed(n) if n in leaves else blank for n in nodes]))
-        self.register_buffer("kinds", torch.tensor([crc32(name.encode()) % KIND_BUCKETS for name in names]))
-        self.register_buffer("edges", torch.tensor(edges).T.contiguous())
+        kinds = torch.tensor([crc32(name.encode()) % KIND_BUCKETS for name in names])
+        self.register_buffer("features", _fill(features, room, 0))
+        self.register_buffer("kinds", _fill(kinds, room, 0))
+        self.register_buffer("edges", _fill(torch.tensor(edges), room * EDGES_PER_NODE, -1).T.contiguous())
 
     @classmethod
     def built_in(cls, width: int, config: PassTuningConfig) -> "Exemplar":
@@ -74,16 +82,20 @@ class Exemplar(nn.Module):
 
         return cls(graph, embed, config)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        # A saved exemplar has its own number of nodes and edges.
-        for name, buffer in self.named_buffers():
-            if prefix + name in state_dict:
-                setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))
-        super()._load_from_state_dict(state_dict, prefix, *args)
+    def forward(self) -> tuple[Tensor, Tensor, Tensor]:
+        """`features`, `kinds` and `edges` without their unused room."""
+        edges = self.edges[:, self.edges[2] >= 0]
+        nodes = int((edges[2] == 0).sum())
+        return self.features[:nodes], self.kinds[:nodes], edges
+
+
+def _fill(rows: Tensor, length: int, value: int) -> Tensor:
+    """(rows, ...) to (length, ...)."""
+    return torch.cat([rows, rows.new_full((length - len(rows), *rows.shape[1:]), value)])
 
 
 def _within(hops: int, starts: list[int], links: list[tuple[int, int, int]]) -> list[int]:
-    """`starts`, followed by every other node at most `hops` links away."""
+    """`starts`, followed by every other node at most `hops` links away, nearest first."""
     neighbours = defaultdict(list)
     for source, target, _ in links:
         neighbours[source].append(target)

@@ -35,12 +35,12 @@ class GraphPrefix(nn.Module):
 
     def forward(self) -> Tensor:
         """(sites, 2, length, width): each site's keys, then its values."""
-        exemplar, device = self.exemplar, self.offset.device
-        sources, targets, types = exemplar.edges
-        edges = edge_backend(self.config.graph_backend, device)(sources, targets, len(exemplar.kinds))
+        features, kinds, (sources, targets, types) = self.exemplar()
+        device = features.device
+        edges = edge_backend(self.config.graph_backend, device)(sources, targets, len(kinds))
         length = len(self.positions)
         with torch.autocast(device.type, enabled=False):
-            states = self.tokens(_normalise(exemplar.features)) + self.kinds(exemplar.kinds)
+            states = self.tokens(_normalise(features)) + self.kinds(kinds)
             states = torch.cat([states[:length] + self.positions, states[length:]])
             for layer in self.layers:
                 states = layer(states, edges, types)

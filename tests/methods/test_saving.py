@@ -1,0 +1,115 @@
+"""Adapters on disk: what they hold, every way of loading them, and the ones that must be refused."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from peft import PeftModel
+from safetensors.torch import load_file, save_file
+from torch.testing import assert_close
+
+from peft_struct import InputError
+from tests.methods.models import (
+    CASES,
+    GENERATORS,
+    METHODS,
+    ONE_OF_EACH_FAMILY,
+    adapted,
+    backbone,
+    disturb,
+    method_config,
+    output,
+    over,
+    trainable,
+)
+from tests.methods.saving import saved_adapter
+
+
+@over(CASES, METHODS)
+def test_a_reloaded_adapter_gives_the_same_output(family, task, method, tmp_path):
+    model = adapted(family, task, method)
+    model.save_pretrained(tmp_path)
+    assert {file.name for file in tmp_path.iterdir()} == {
+        "adapter_config.json",
+        "adapter_model.safetensors",
+        "README.md",
+    }
+    loaded = PeftModel.from_pretrained(backbone(family, task), tmp_path)
+    assert torch.equal(output(loaded, task), output(model, task))
+    assert not trainable(loaded)
+
+
+@over(ONE_OF_EACH_FAMILY)
+@pytest.mark.parametrize(
+    "settings", [{"adapter_name": "layers"}, {"low_cpu_mem_usage": True}, {"is_trainable": True}], ids=str
+)
+def test_loading_options(family, task, method, settings, tmp_path):
+    model = saved_adapter(family, task, method, tmp_path)
+    loaded = PeftModel.from_pretrained(backbone(family, task), tmp_path / "adapter", **settings).eval()
+    assert_close(output(loaded, task), output(model, task))
+    assert bool(trainable(loaded)) == ("is_trainable" in settings)
+
+
+@over(ONE_OF_EACH_FAMILY[1:3])
+def test_each_of_several_adapters_saves_only_itself(family, task, method, tmp_path):
+    model = adapted(family, task, method)
+    model.add_adapter("other", method_config(method, model, task))
+    model.set_adapter("other")
+    expected = output(disturb(model, seed=4), task)
+    model.save_pretrained(tmp_path)
+    first, second = (
+        load_file(folder / "adapter_model.safetensors") for folder in (tmp_path, tmp_path / "other")
+    )
+    assert first.keys() == second.keys()
+    loaded = PeftModel.from_pretrained(backbone(family, task), tmp_path)
+    loaded.load_adapter(tmp_path / "other", "renamed")
+    loaded.set_adapter("renamed")
+    assert torch.equal(output(loaded, task), expected)
+
+
+def test_auto_classes_load_every_adapter_in_a_fresh_process(tmp_path):
+    expected = {}
+    for family, task in [*ONE_OF_EACH_FAMILY, ("t5", "SEQ_CLS"), ("bart", "FEATURE_EXTRACTION")]:
+        for method in METHODS:
+            name = f"{family} {task} {method}"
+            expected[name] = output(saved_adapter(family, task, method, tmp_path / name), task).cpu()
+    subprocess.run(
+        [sys.executable, "-m", "tests.methods.saving", tmp_path], check=True, cwd=Path(__file__).parents[2]
+    )
+    assert_close(load_file(tmp_path / "outputs.safetensors"), expected)
+
+
+@over(ONE_OF_EACH_FAMILY)
+def test_transformers_own_loader_gives_the_same_output(family, task, method, tmp_path):
+    model = saved_adapter(family, task, method, tmp_path)
+    base = backbone(family, task)
+    base.load_adapter(str(tmp_path / "adapter"))
+    assert_close(output(base, task), output(model, task))
+
+
+@over(GENERATORS[:1])
+def test_a_newer_format_is_refused(family, task, method, tmp_path):
+    adapted(family, task, method).save_pretrained(tmp_path)
+    file = tmp_path / "adapter_config.json"
+    settings = json.loads(file.read_text())
+    assert settings["format_version"] == 1
+    assert settings["peft_type"].startswith("PEFT_STRUCT_")
+    file.write_text(json.dumps(settings | {"format_version": 2}))
+    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+        PeftModel.from_pretrained(backbone(family, task), tmp_path)
+
+
+@over(GENERATORS[:1])
+def test_an_adapter_that_does_not_fit_is_refused(family, task, method, tmp_path):
+    adapted(family, task, method).save_pretrained(tmp_path)
+    for other in (backbone("bart", task), backbone(family, task, num_layers=1)):
+        with pytest.raises(InputError, match="does not fit"):
+            PeftModel.from_pretrained(other, tmp_path)
+    tensors = load_file(tmp_path / "adapter_model.safetensors")
+    tensors.popitem()
+    save_file(tensors, tmp_path / "adapter_model.safetensors")
+    with pytest.raises(InputError, match="does not fit"):
+        PeftModel.from_pretrained(backbone(family, task), tmp_path)
