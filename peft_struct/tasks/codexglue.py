@@ -8,7 +8,7 @@ from pathlib import Path
 from peft_struct.errors import InputError
 from peft_struct.tasks.catalog import Benchmark
 from peft_struct.tasks.labels import parse_label
-from peft_struct.tasks.lines import iter_lines, read_parallel
+from peft_struct.tasks.lines import iter_lines, read_lines, read_parallel
 from peft_struct.tasks.records import Example, Splits, Task
 from peft_struct.tasks.splitting import split_files, squeeze
 from peft_struct.tasks.tables import read_table
@@ -39,7 +39,7 @@ def _read_parallel(path: Path, split: str, benchmark: Benchmark) -> list[Example
         return [Example(source, target) for source, target in read_parallel(path, other)]
     if split != "test":
         raise InputError(f"{path}: its answers, {path.stem}.{benchmark.columns[1]}, are missing")
-    return [Example(line.strip(), "") for line in iter_lines(path) if line.strip()]
+    return [Example(line, "") for line in read_lines(path) if line]
 
 
 def _read_records(path: Path, split: str, task: Task, benchmark: Benchmark) -> Iterator[Example]:
@@ -73,7 +73,7 @@ def _read_functions(folder: Path) -> dict[str, str]:
 def _read_pairs(path: Path, task: Task, functions: dict[str, str]) -> Iterator[Example]:
     labels: dict[str, str | int] = {"": ""}
     for number, line in enumerate(iter_lines(path), 1):
-        cells = re.split(r"[\s,;]+", line.strip(), maxsplit=2)
+        cells = re.split(r"[\s,;]+", line.replace('"', "").strip(), maxsplit=2)
         if not any(cells):
             continue
         if len(cells) < 2:

@@ -1,8 +1,11 @@
 """Which column of a user's table plays which part."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 from peft_struct.errors import InputError
+from peft_struct.tasks.catalog import BENCHMARKS
+from peft_struct.tasks.records import Task
 from peft_struct.tasks.tables import Record, column_key
 
 # The names tried for each part, in order, when the user gives none.
@@ -34,13 +37,26 @@ def parse_columns(columns: Columns) -> dict[str, str]:
     return chosen
 
 
-def candidate_names(chosen: Mapping[str, str]) -> set[str]:
-    return {
-        column_key(name)
-        for part, names in DEFAULT_COLUMNS.items()
-        for name in (*names, chosen.get(part))
-        if name
+def _task_columns(task: Task | None) -> dict[str, str]:
+    if task is None or task.name not in BENCHMARKS:
+        return {}
+    parts = ("source", "label" if task.labels else "target", "second")
+    return dict(zip(parts, BENCHMARKS[task.name].columns, strict=False))
+
+
+def candidate_names(chosen: Mapping[str, str], task: Task | None) -> list[str]:
+    """Every name under which a column may be looked for."""
+    return [*chosen.values(), *_task_columns(task).values(), *chain(*DEFAULT_COLUMNS.values())]
+
+
+def with_task_columns(chosen: Mapping[str, str], task: Task | None, record: Record) -> dict[str, str]:
+    """`chosen`, and a benchmark's own names where the table has them: in CONCODE, `code` is no source."""
+    named = {*chosen, *(("target", "label") if chosen.keys() & {"target", "label"} else ())}
+    taken = set(map(column_key, chosen.values()))
+    own = {
+        part: name for part, name in _task_columns(task).items() if part not in named and name not in taken
     }
+    return {**{part: name for part, name in own.items() if name in record}, **chosen}
 
 
 def find_column(record: Record, part: str, chosen: Mapping[str, str]) -> str | None:

@@ -49,11 +49,13 @@ def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
     comments = {}
     line, position = 1, 0
     for start, end in tree.comments:
-        line += tree.source.count(b"\n", position, start)
-        position = start
-        if not tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start].strip():
-            text = tree.source[start:end].decode().rstrip()
-            comments[line + text.count("\n")] = text
+        before, newline, margin = tree.source[position:start].rpartition(b"\n")
+        line += before.count(b"\n") + len(newline)
+        text = tree.source[start:end].decode()
+        if (newline or not position) and not margin.strip():
+            comments[line + text.rstrip().count("\n")] = text.rstrip()
+        line += text.count("\n")
+        position = end
     return comments
 
 

@@ -7,16 +7,20 @@ from pathlib import Path
 
 from peft_struct.analysis import language_of
 from peft_struct.errors import InputError
-from peft_struct.tasks.catalog import BENCHMARKS
-from peft_struct.tasks.columns import Columns, candidate_names, parse_columns, require_column
-from peft_struct.tasks.functions import find_functions
+from peft_struct.tasks.columns import (
+    Columns,
+    candidate_names,
+    parse_columns,
+    require_column,
+    with_task_columns,
+)
 from peft_struct.tasks.lines import decode_lines, iter_lines
 from peft_struct.tasks.records import Task
 from peft_struct.tasks.selection import prepare_source
-from peft_struct.tasks.sources import folder_functions, source_files
+from peft_struct.tasks.sources import folder_functions, functions_in, source_files
 from peft_struct.tasks.tables import Record, is_table, json_records, read_table
 
-STANDARD_INPUT = "standard input"
+_STANDARD_INPUT = "stdin"
 
 
 @dataclass(frozen=True)
@@ -33,17 +37,15 @@ def _from_records(records: Iterable[Record], task: Task, chosen: Mapping[str, st
     columns: list[str] = []
     for record in records:
         if not columns:
-            # A benchmark's own name outranks the defaults: in CONCODE, `code` is the answer.
-            own = BENCHMARKS[task.name].columns[::2] if task.name in BENCHMARKS else ()
-            known = {part: name for part, name in zip(parts, own, strict=False) if name in record}
-            columns = [require_column(record, part, {**known, **chosen}) for part in parts]
+            named = with_task_columns(chosen, task, record)
+            columns = [require_column(record, part, named) for part in parts]
         yield Input(":".join(record.where.rsplit(", line ", 1)), *map(record.text, columns))
 
 
 def _from_text(lines: list[str], name: str, task: Task, as_code: bool) -> list[Input]:
     if as_code and task.source_language:
         code = "\n".join(lines)
-        functions = list(find_functions(code, task.source_language))
+        functions = functions_in(code, task.source_language, name)
         if functions:
             return [Input(f"{name}:{function.line}", function.code) for function in functions]
         return [Input(f"{name}:1", code)] if code.strip() else []
@@ -51,11 +53,13 @@ def _from_text(lines: list[str], name: str, task: Task, as_code: bool) -> list[I
 
 
 def _from_standard_input(task: Task, chosen: Mapping[str, str]) -> list[Input]:
-    lines = list(decode_lines(sys.stdin.buffer, STANDARD_INPUT))
+    lines = list(decode_lines(sys.stdin.buffer, _STANDARD_INPUT))
     opening = "".join(next((line for line in lines if line.strip()), "").split())
     if chosen or task.kind == "pair" or opening.startswith(('{"', '[{"')):
-        return list(_from_records(json_records(lines, STANDARD_INPUT, candidate_names(chosen)), task, chosen))
-    return _from_text(lines, "stdin", task, as_code=not _holds_a_row_a_line(lines, task))
+        return list(
+            _from_records(json_records(lines, _STANDARD_INPUT, candidate_names(chosen, task)), task, chosen)
+        )
+    return _from_text(lines, _STANDARD_INPUT, task, as_code=not _holds_a_row_a_line(lines, task))
 
 
 def _holds_a_row_a_line(lines: list[str], task: Task) -> bool:
@@ -63,19 +67,15 @@ def _holds_a_row_a_line(lines: list[str], task: Task) -> bool:
     filled = [line.strip() for line in lines if line.strip()]
     if task.source_language in (None, "python", "ruby"):
         return task.source_language is None
-    whole = sum(
-        "(" in line and line.endswith(("}", ";")) and line.count("{") == line.count("}") > 0
-        for line in filled
-    )
-    return whole >= 0.9 * len(filled)
+    whole = [line.endswith("}") and "(" in line and line.count("{") == line.count("}") for line in filled]
+    return any(whole[:1]) and sum(whole) >= 0.9 * len(whole)
 
 
 def _from_path(path: Path, task: Task, chosen: Mapping[str, str], notes: list[str]) -> list[Input]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if is_table(path) and not path.is_dir():
-        own = BENCHMARKS[task.name].columns if task.name in BENCHMARKS else ()
-        return list(_from_records(read_table(path, {*candidate_names(chosen), *own}), task, chosen))
+        return list(_from_records(read_table(path, candidate_names(chosen, task)), task, chosen))
     if task.kind == "pair":
         raise InputError(f"{path}: a pair task needs a table with two columns, such as source and second")
     language = task.source_language
@@ -111,5 +111,5 @@ def read_inputs(
     if notes is None and skipped:
         raise InputError(skipped[0].removeprefix("Skipped "))
     if not found:
-        raise InputError(f"{STANDARD_INPUT if from_stdin else path}: nothing to predict for")
+        raise InputError(f"{_STANDARD_INPUT if from_stdin else path}: nothing to predict for")
     return [Input(item.name, prepare_source(task, item.source), item.second) for item in found]

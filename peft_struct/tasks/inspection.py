@@ -54,5 +54,9 @@ def exemplar_snippets(data: TaskData) -> tuple[list[str], str]:
             "Pass-Tuning takes its exemplar from code, and no side of this task is known to be code; "
             "pass --language for the sources or --target-language for the targets"
         )
-    sides = (_code(task, row, with_target=task.source_language is None) for row in data.train)
-    return list(dict.fromkeys(code for row in sides for code, _ in row)), language
+    if task.source_language:
+        return list(dict.fromkeys(text for row in data.train for text in row.inputs)), language
+    # Some training targets are also evaluation answers, which must not reach the prefix.
+    answers = {squeeze(str(row.target)) for row in (*data.validation, *data.test)}
+    targets = list(dict.fromkeys(str(row.target) for row in data.train))
+    return [code for code in targets if squeeze(code) not in answers] or targets, language

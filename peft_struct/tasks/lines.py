@@ -5,6 +5,8 @@ from pathlib import Path
 
 from peft_struct.errors import InputError
 
+MAX_TEXT_CHARS = 1_000_000
+
 
 def decode_lines(stream: Iterable[bytes], name: str | Path) -> Iterator[str]:
     """The lines of a binary stream, blank ones included, without their endings."""
@@ -24,17 +26,27 @@ def iter_lines(path: str | Path) -> Iterator[str]:
 
 def read_lines(path: str | Path) -> list[str]:
     """Every line, stripped. Blank lines stay, so item `i` is line `i + 1`."""
-    return [line.strip() for line in iter_lines(path)]
+    lines = []
+    for number, line in enumerate(iter_lines(path), 1):
+        if len(line) > MAX_TEXT_CHARS:
+            raise InputError(f"{path}, line {number}: over {MAX_TEXT_CHARS:,} characters long")
+        lines.append(line.strip())
+    return lines
 
 
 def read_parallel(first: str | Path, second: str | Path) -> list[tuple[str, str]]:
-    """The pairs of two files whose lines correspond.
+    return pair_lines(read_lines(first), read_lines(second), first, second)
+
+
+def pair_lines(
+    left: list[str], right: list[str], first: str | Path, second: str | Path
+) -> list[tuple[str, str]]:
+    """The pairs of two files, named `first` and `second`, whose lines correspond.
 
     A line that is blank in both is no pair. One that is blank in one file is a pair with an empty
     side, unless the files match only without their blank lines. Where both readings fit and
     disagree, neither is chosen.
     """
-    left, right = read_lines(first), read_lines(second)
     shared = min(len(left), len(right))
     by_line = [pair for pair in zip(left, right, strict=False) if any(pair)]
     lines_fit = not any(left[shared:] + right[shared:])

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from peft_struct.errors import InputError
 from peft_struct.tasks.catalog import CODE_METRICS, LABEL_METRICS, summarization
-from peft_struct.tasks.columns import candidate_names, find_column, require_column
+from peft_struct.tasks.columns import candidate_names, find_column, require_column, with_task_columns
 from peft_struct.tasks.functions import strip_documentation
 from peft_struct.tasks.labels import infer_labels, is_truth_value, parse_label
 from peft_struct.tasks.records import Example, Kind, Splits, Task
 from peft_struct.tasks.splitting import split_files
-from peft_struct.tasks.summaries import hide_summary
+from peft_struct.tasks.summaries import MIN_WORDS, count_words, hide_summary
 from peft_struct.tasks.tables import TABLE_SUFFIXES, Record, read_table
 
 _ROWS_INSPECTED = 200
@@ -73,15 +73,8 @@ def _read_rows(path: Path, split: str, columns: list[str]) -> Iterator[tuple[str
         yield record.where, Example(record.text(source), target, *map(record.text, second))
 
 
-def _documents_its_targets(rows: Sequence[Example], language: str) -> bool:
-    """Whether targets stand in their sources' docstrings or comments, where a model would copy them from."""
-    for row in rows:
-        target = str(row.target)
-        if len(target.split()) > 2 and hide_summary(row.source, target) != row.source:
-            code = strip_documentation(row.source, language)
-            if hide_summary(code, target) == code:
-                return True
-    return False
+def _gives_away(source: str, target: str | int) -> bool:
+    return count_words(str(target)) >= MIN_WORDS and hide_summary(source, str(target)) != source
 
 
 def _new_task(kind: Kind, given: Description, train: list[Example], path: Path) -> Task:
@@ -92,22 +85,36 @@ def _new_task(kind: Kind, given: Description, train: list[Example], path: Path) 
         return Task(kind, kind, given.language, None, LABEL_METRICS, 512, 0, labels)
     if given.target_language:
         return Task(kind, kind, given.language, given.target_language, CODE_METRICS, 320, 256)
-    if given.language and _documents_its_targets(train[:_ROWS_INSPECTED], given.language):
-        return summarization(given.language)
+    head = train[:_ROWS_INSPECTED]
+    leaky = [row for row in head if _gives_away(row.source, row.target)]
+    if language := given.language:
+        # A target in a docstring or comment is a summary; one in the code itself is there to be extracted.
+        if not all(_gives_away(strip_documentation(row.source, language), row.target) for row in leaky):
+            return summarization(language)
+    elif given.kind is None and len(leaky) > len(head) / 2:
+        raise InputError(
+            f"{path}: most sources contain their targets; pass --language to have docstrings and "
+            "comments removed, or --task generation to train on the rows as they are"
+        )
     return Task(kind, kind, given.language, None, ("smoothed_bleu", "bleu", "exact_match"), 320, 256)
 
 
 def read_own_data(data: Path, given: Description) -> Splits:
     files = table_files(data)
-    head = list(islice(read_table(files["train"], candidate_names(given.columns)), _ROWS_INSPECTED))
+    head = list(
+        islice(read_table(files["train"], candidate_names(given.columns, given.task)), _ROWS_INSPECTED)
+    )
     if not head:
         raise InputError(f"{files['train']}: no rows")
     kind = given.kind or _choose_kind(head, given.columns)
-    columns = _choose_columns(head[0], kind, given.columns)
+    columns = _choose_columns(head[0], kind, with_task_columns(given.columns, given.task, head[0]))
     located = {split: list(_read_rows(path, split, columns)) for split, path in files.items()}
     for split, path in files.items():
         if not located[split]:
             raise InputError(f"{path}: the {split} split has no rows")
+    for column, part in zip(columns, ("source", "target", "second"), strict=False):
+        if not any(getattr(row, part) for _, row in located["train"]):
+            raise InputError(f"{files['train']}: the column {column!r} is empty")
     task = given.task or _new_task(kind, given, [row for _, row in located["train"]], files["train"])
     rows = {
         split: [

@@ -34,7 +34,8 @@ def _with_every_split(found: Splits) -> Splits:
     if has_validation and has_test:
         return found
     # Prepared first, since two functions that differ only in their docstrings are the same input.
-    rows = (_prepare(found.task, row) for row in found.train if all(row.texts))
+    notes = list(found.notes)
+    rows = _select(found.task, "train", found.train, None, None, notes)
     train, validation, *extra = hold_out_rows(rows, 1 if has_validation or has_test else 2)
     lack = "The test split has no answers" if found.test else "There is no test split"
     tuning = "settings are chosen on rows held out of training"
@@ -48,7 +49,7 @@ def _with_every_split(found: Splits) -> Splits:
         note = f"{lack}, so the validation split is scored, and {tuning}."
     else:
         test, note = extra[0], f"{lack}, so validation and test rows were held out of training."
-    return Splits(found.task, train, validation, test, [*found.notes, note], found.official_test and has_test)
+    return Splits(found.task, train, validation, test, [*notes, note], found.official_test and has_test)
 
 
 def _visiting_order(size: int, limit: int | None) -> Iterable[int]:

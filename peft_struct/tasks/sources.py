@@ -74,14 +74,17 @@ def source_files(folder: Path) -> list[Path]:
     return sorted(found, key=Path.as_posix)
 
 
-def read_functions(path: Path, language: str) -> list[Function]:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path}: larger than the limit of {MAX_FILE_BYTES:,} bytes for a source file")
-    code = "\n".join(iter_lines(path))
+def functions_in(code: str, language: str, name: str | Path) -> list[Function]:
     try:
         return list(find_functions(code, language))
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{name}: {error}") from None
+
+
+def _read_functions(path: Path, language: str) -> list[Function]:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: over {MAX_FILE_BYTES:,} bytes, so probably generated")
+    return functions_in("\n".join(iter_lines(path)), language, path)
 
 
 def folder_functions(
@@ -92,7 +95,7 @@ def folder_functions(
     for file in files:
         if language_of(file) == language:
             try:
-                yield from ((file, function) for function in read_functions(folder / file, language))
+                yield from ((file, function) for function in _read_functions(folder / file, language))
             except (InputError, OSError) as error:
                 failures.append(str(error))
     notes += [f"Skipped {failure}." for failure in failures[:5]]

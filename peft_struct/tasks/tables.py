@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from peft_struct.errors import InputError
-from peft_struct.tasks.lines import iter_lines
+from peft_struct.tasks.lines import MAX_TEXT_CHARS, iter_lines
 
-MAX_CELL_CHARS = 1_000_000
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
 
@@ -53,8 +52,8 @@ class Record:
         ):
             raise InputError(f"{self.where}: column {column!r} holds a {type(value).__name__}, not text")
         text = cell_text(value)
-        if len(text) > MAX_CELL_CHARS:
-            raise InputError(f"{self.where}: column {column!r} is over {MAX_CELL_CHARS:,} characters long")
+        if len(text) > MAX_TEXT_CHARS:
+            raise InputError(f"{self.where}: column {column!r} is over {MAX_TEXT_CHARS:,} characters long")
         if not text.isascii() and re.search("[\ud800-\udfff]", text):
             raise InputError(f"{self.where}: column {column!r} holds half of a surrogate pair, not text")
         return text
@@ -129,7 +128,7 @@ def _csv_rows(path: Path, wanted: Collection[str]) -> Iterator[tuple[int, list[s
         strict=True,
         skipinitialspace=bool(head) and f"{separator} " in head[skipped],
     )
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARS))
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TEXT_CHARS))
     start = skipped + 1
     try:
         for row in reader:

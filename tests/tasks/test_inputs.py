@@ -1,0 +1,78 @@
+import io
+import sys
+
+import pytest
+
+from peft_struct.errors import InputError
+from peft_struct.tasks import Input, get_task, read_inputs
+from tests.tasks.files import write, write_table
+
+PYTHON = (
+    'import os\r\nclass A:\r\n    def f(self):\r\n        "Doc."\r\n        return 1\r\ndef g(): return 2\r\n'
+)
+FUNCTIONS = {3: "def f(self):\n    return 1", 6: "def g(): return 2"}
+JAVA_ROWS = "int f() { return 1; }\n\nint g( { return 2; }\n"
+
+
+def piped(monkeypatch, text, name):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(text.encode())))
+    return read_inputs("-", get_task(name))
+
+
+def test_a_source_file_or_folder_gives_its_functions_as_training_saw_them(tmp_path):
+    path = write(tmp_path / "src" / "a.py", PYTHON)
+    write(tmp_path / "b.go", "func f() {}")
+    expected = [Input(f"{path}:{line}", code) for line, code in FUNCTIONS.items()]
+    assert read_inputs(path, get_task("summarize:stdlib")) == expected
+    assert read_inputs(tmp_path, get_task("summarize:stdlib")) == expected
+
+
+def test_an_unreadable_file_in_a_folder_is_never_passed_over_silently(tmp_path):
+    write(tmp_path / "a.py", PYTHON)
+    write(tmp_path / "b.py", b"\xff")
+    notes = []
+    assert len(read_inputs(tmp_path, get_task("summarize:python"), notes=notes)) == 2
+    assert "b.py, line 1: not UTF-8" in notes[0]
+    with pytest.raises(InputError, match="line 1: not UTF-8"):
+        read_inputs(tmp_path, get_task("summarize:python"))
+
+
+@pytest.mark.parametrize("name", ["rows.txt", "test.java-cs.txt.java"])
+def test_a_file_of_rows_gives_every_line_even_one_that_does_not_parse(tmp_path, name):
+    path = write(tmp_path / name, JAVA_ROWS)
+    expected = [Input(f"{path}:1", "int f() { return 1; }"), Input(f"{path}:3", "int g( { return 2; }")]
+    assert read_inputs(path, get_task("translate:java-cs")) == expected
+
+
+def test_a_table_gives_its_input_columns_and_never_the_answer(tmp_path):
+    path = write_table(tmp_path / "a.jsonl", [{"code": "answer", "nl": "question", "other": "x"}])
+    assert read_inputs(path, get_task("concode")) == [Input(f"{path}:1", "question")]
+    assert read_inputs(path, get_task("clone"), columns="source=other,second=nl") == [
+        Input(f"{path}:1", "x", "question")
+    ]
+
+
+def test_standard_input_takes_code_lines_or_records(monkeypatch):
+    assert piped(monkeypatch, PYTHON, "summarize:python") == [
+        Input(f"stdin:{n}", code) for n, code in FUNCTIONS.items()
+    ]
+    assert piped(monkeypatch, "int x = 1;\nf(x);", "defect") == [Input("stdin:1", "int x = 1;\nf(x);")]
+    assert [item.name for item in piped(monkeypatch, JAVA_ROWS, "refine:small")] == ["stdin:1", "stdin:3"]
+    assert [item.source for item in piped(monkeypatch, "add one\nadd two", "concode")] == [
+        "add one",
+        "add two",
+    ]
+    assert piped(monkeypatch, '{"func1": "a", "func2": "b"}', "clone") == [Input("stdin:1", "a", "b")]
+
+
+@pytest.mark.parametrize(
+    ("name", "task", "message"),
+    [
+        ("a.py", "defect", "a python file, but the inputs of defect are c"),
+        ("a.java", "clone", "a pair task needs a table"),
+        ("a.txt", "defect", "nothing to predict for"),
+    ],
+)
+def test_input_that_does_not_fit_the_task_is_explained(tmp_path, name, task, message):
+    with pytest.raises(InputError, match=message):
+        read_inputs(write(tmp_path / name, "\n"), get_task(task))
