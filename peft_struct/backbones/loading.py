@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from peft import TaskType
-from safetensors import SafetensorError
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
     MODEL_FOR_MASKED_LM_MAPPING,
@@ -207,6 +206,8 @@ def _short_errors(checkpoint: Checkpoint) -> Iterator[None]:
     except pickle.UnpicklingError as error:
         message = f"cannot load {checkpoint.name}: its weights file is damaged or holds more than tensors"
         raise InputError(message) from error
-    except (OSError, ValueError, RuntimeError, EOFError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+    except KeyError as error:
+        raise InputError(f"cannot load {checkpoint.name}: unknown or missing entry {error}") from error
+    except Exception as error:  # The libraries share no base class, and tokenizers raises this one.
+        cause = str(error).strip().replace(":\n   ", ":").partition("\n")[0] or type(error).__name__
         raise InputError(f"cannot load {checkpoint.name}: {cause}") from error

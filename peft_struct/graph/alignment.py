@@ -75,7 +75,7 @@ def _sentencepiece_spans(
     tokenizer: "PreTrainedTokenizerBase", text: str
 ) -> tuple[list[str], list[tuple[int, int]]]:
     """transformers gives no offsets here, but SentencePiece tracks them through its normalisation."""
-    from sentencepiece.sentencepiece_pb2 import SentencePieceText
+    from sentencepiece.sentencepiece_pb2 import SentencePieceText  # type: ignore[attr-defined]
 
     pieces = SentencePieceText.FromString(tokenizer.sp_model.encode(text, out_type="serialized_proto")).pieces
     return [piece.piece for piece in pieces], [(piece.begin, piece.end) for piece in pieces]

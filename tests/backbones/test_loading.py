@@ -166,6 +166,17 @@ def test_a_config_saved_with_a_byte_order_mark_is_named(own_copy):
         load_backbone(file.parent, "SEQ_2_SEQ_LM")
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"vocab_size": "320"}, "vocab_size.*expected int"), ({"activation_function": "GELU"}, "entry 'GELU'")],
+)
+def test_a_wrong_value_in_the_config_is_named(change, cause, own_copy):
+    folder = own_copy("bart")
+    change_config(folder, **change)
+    with pytest.raises(InputError, match=cause):
+        load_backbone(folder, "SEQ_2_SEQ_LM")
+
+
 def test_a_weights_file_may_hold_only_tensors(own_copy):
     folder = own_copy("bart")
     (folder / "model.safetensors").unlink()
