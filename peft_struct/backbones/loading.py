@@ -28,7 +28,7 @@ from peft_struct.analysis import resolve_language
 from peft_struct.backbones.checkpoints import FILE_OPTIONS, Checkpoint, locate
 from peft_struct.backbones.codec import max_positions
 from peft_struct.backbones.roberta_seq2seq import RobertaWithDecoder, UniXcoderSeq2Seq
-from peft_struct.backbones.tokenization import UniXcoderTokenizer, load_tokenizer
+from peft_struct.backbones.tokenization import UniXcoderTokenizer, language_tokens, load_tokenizer
 from peft_struct.errors import InputError
 
 _AUTO_CLASSES = {
@@ -88,6 +88,7 @@ def load_backbone(
         model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
     if task in ("SEQ_2_SEQ_LM", "CAUSAL_LM"):
         _reset_generation(model, tokenizer)
+    model.language_tokens = language_tokens(tokenizer, task)
     if limit := max_positions(model.config):
         tokenizer.model_max_length = limit
     return model, tokenizer

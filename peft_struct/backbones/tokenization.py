@@ -114,6 +114,14 @@ def load_tokenizer(
     return tokenizer
 
 
+def language_tokens(tokenizer: PreTrainedTokenizerBase, task_type: str) -> str | None:
+    """The special tokens that the languages chose, which an adapter must meet again when it is loaded."""
+    if isinstance(tokenizer, PLBartTokenizer):
+        generates = task_type == "SEQ_2_SEQ_LM"
+        return f"{tokenizer.src_lang} to {tokenizer.tgt_lang}" if generates else tokenizer.src_lang
+    return tokenizer.source_frame if isinstance(tokenizer, UniXcoderTokenizer) else None
+
+
 def _auto_tokenizer(checkpoint: Checkpoint, options: dict[str, Any]) -> PreTrainedTokenizerBase:
     try:
         return AutoTokenizer.from_pretrained(checkpoint.name, **options)

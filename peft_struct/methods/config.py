@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from peft import PeftConfig
 
@@ -26,6 +26,7 @@ class MethodConfig(PeftConfig):
     Args:
         modules_to_save: Further modules to train and save whole. The task head is always among them.
         format_version: The layout of the saved adapter.
+        language_tokens, decoder_start_token_id: Filled in from the backbone by `get_peft_model`.
     """
 
     method: ClassVar[MethodType]
@@ -34,15 +35,34 @@ class MethodConfig(PeftConfig):
 
     modules_to_save: list[str] | None = None
     format_version: int = FORMAT_VERSION
+    language_tokens: str | None = None
+    decoder_start_token_id: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self.peft_type = self.method
+        # What a saved adapter was trained with. A new config has none, however many models it is used on.
+        self._saved = (self.language_tokens, self.decoder_start_token_id)
         if self.format_version != FORMAT_VERSION:
             raise InputError(
                 f"This adapter has format version {self.format_version}, and this peft-struct reads "
                 f"version {FORMAT_VERSION}. Upgrade peft-struct."
             )
+
+    def agree_with(self, model: Any) -> None:
+        """Record the backbone's language and start tokens, or hold it to those that were recorded."""
+        languages, start = self._saved
+        self.language_tokens = getattr(model, "language_tokens", None) or languages
+        if languages not in (None, self.language_tokens):
+            raise InputError(
+                f"The adapter was trained with {languages!r}, and the backbone is set up for "
+                f"{self.language_tokens!r}. Give load_backbone the source_language and target_language "
+                "used in training."
+            )
+        if generation := getattr(model, "generation_config", None):
+            if generation.decoder_start_token_id is None:  # as when an Auto class loads PLBART
+                generation.decoder_start_token_id = start
+            self.decoder_start_token_id = generation.decoder_start_token_id
 
     def _require_positive(self, *names: str) -> None:
         for name in names:

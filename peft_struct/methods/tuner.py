@@ -1,7 +1,7 @@
 """The tuner and the layer that our methods build on: peft's subclass hooks, filled in once."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
@@ -19,6 +19,8 @@ class AdapterLayer(nn.Module, BaseTunerLayer):
     """Holds one module for each adapter's name."""
 
     adapter_layer_names = (_ADAPTERS,)
+    get_base_layer: Callable[[], Any]
+    active_adapters: list[str]
 
     def __init__(self) -> None:
         super().__init__()
@@ -82,6 +84,7 @@ class Tuner(BaseTuner):
         return layer
 
     def _prepare_adapter_config(self, peft_config: Any, model_config: dict[str, Any]) -> Any:
+        peft_config.agree_with(self.model)
         saved = dict.fromkeys([*(peft_config.modules_to_save or ()), *head_modules(self.model)])
         peft_config.modules_to_save = list(saved) or None
         return peft_config

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 import torch
-from peft import PeftModel
+from peft import AutoPeftModelForSeq2SeqLM, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
-from peft_struct import InputError
+from peft_struct import InputError, PassTuningConfig, load_backbone
 from tests.methods.models import (
     CASES,
     GENERATORS,
@@ -26,6 +26,7 @@ from tests.methods.models import (
     trainable,
 )
 from tests.methods.saving import saved_adapter
+from tests.tiny import save_tiny
 
 
 @over(CASES, METHODS)
@@ -113,3 +114,23 @@ def test_an_adapter_that_does_not_fit_is_refused(family, task, method, tmp_path)
     save_file(tensors, tmp_path / "adapter_model.safetensors")
     with pytest.raises(InputError, match="does not fit"):
         PeftModel.from_pretrained(backbone(family, task), tmp_path)
+
+
+@pytest.mark.parametrize("family", ["plbart", "unixcoder"])
+def test_an_adapter_is_refused_under_other_languages(family, tmp_path):
+    folder, config = save_tiny(family, tmp_path / "backbone"), PassTuningConfig(task_type="SEQ_2_SEQ_LM")
+    get_peft_model(load_backbone(folder, "SEQ_2_SEQ_LM")[0], config)  # using a config does not bind it
+    base, _ = load_backbone(folder, "SEQ_2_SEQ_LM", source_language="python")
+    get_peft_model(base, config).save_pretrained(tmp_path)
+    PeftModel.from_pretrained(load_backbone(folder, "SEQ_2_SEQ_LM", source_language="python")[0], tmp_path)
+    with pytest.raises(InputError, match="source_language"):
+        PeftModel.from_pretrained(load_backbone(folder, "SEQ_2_SEQ_LM")[0], tmp_path)
+
+
+def test_plbart_through_the_auto_class_starts_from_the_language_it_was_trained_to_write(tmp_path):
+    folder = save_tiny("plbart", tmp_path / "backbone")
+    base, tokenizer = load_backbone(folder, "SEQ_2_SEQ_LM", source_language="java", target_language="python")
+    get_peft_model(base, PassTuningConfig(task_type="SEQ_2_SEQ_LM")).save_pretrained(tmp_path)
+    model = AutoPeftModelForSeq2SeqLM.from_pretrained(str(tmp_path))
+    written = model.generate(**tokenizer("int x;", return_tensors="pt"), max_new_tokens=2)
+    assert written[0, 0] == tokenizer.convert_tokens_to_ids("__python__")
