@@ -22,6 +22,7 @@ def load_task(
     data: str | Path | None = None,
     *,
     limit: int | None = None,
+    eval_limit: int | None = None,
     max_chars: int | None = None,
     columns: Columns = None,
     language: str | None = None,
@@ -36,6 +37,7 @@ def load_task(
         data: A folder in CodeXGLUE's layout, a table, a folder of train/valid/test tables, or a
             folder of source code. Without it, a benchmark comes from the Hub.
         limit: The most rows in a split. The sample is fixed, and part of that for any larger limit.
+        eval_limit: The same, in place of `limit`, for the validation and test splits.
         max_chars: Keep only rows with no side longer than this. It applies before `limit`.
         columns: A table's columns, as `{"source": "code", "target": "doc"}` or `"source=code,target=doc"`.
             The parts are `source`, `second`, `target` and `label`.
@@ -43,13 +45,13 @@ def load_task(
         target_language: The same for your own targets.
         labels: Your classes in order, with the positive of two second; a list, or joined by commas.
     """
-    for option, value in (("limit", limit), ("max_chars", max_chars)):
+    for option, value in (("limit", limit), ("eval_limit", eval_limit), ("max_chars", max_chars)):
         if value is not None and value < 1:
             raise InputError(f"{option} must be at least 1, not {value}")
     name = name.strip().lower() if name else None if data is not None else DEFAULT_TASK
     given = _describe(name, columns, language, target_language, labels)
     found = _fetch(name, given) if data is None else _read(Path(data).expanduser(), name, given)
-    return select_rows(found, limit, max_chars)
+    return select_rows(found, limit, eval_limit or limit, max_chars)
 
 
 def _describe(

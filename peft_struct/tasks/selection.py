@@ -108,11 +108,14 @@ def _digest(rows: list[Example]) -> str:
     return digest.hexdigest()
 
 
-def select_rows(found: Splits, limit: int | None, max_chars: int | None) -> TaskData:
+def select_rows(found: Splits, limit: int | None, eval_limit: int | None, max_chars: int | None) -> TaskData:
     found = _with_every_split(found)
     notes = list(found.notes)
-    splits = {"train": found.train, "validation": found.validation, "test": found.test}
-    rows = {split: _select(found.task, split, splits[split], limit, max_chars, notes) for split in splits}
+    rows = {
+        "train": _select(found.task, "train", found.train, limit, max_chars, notes),
+        "validation": _select(found.task, "validation", found.validation, eval_limit, max_chars, notes),
+        "test": _select(found.task, "test", found.test, eval_limit, max_chars, notes),
+    }
     hashes = {split: _digest(rows[split]) for split in rows}
     official = found.official_test and len(rows["test"]) == len(found.test)
     return TaskData(found.task, rows["train"], rows["validation"], rows["test"], notes, hashes, official)

@@ -183,6 +183,11 @@ def test_a_limit_takes_a_fixed_sample_within_any_larger_one(tmp_path):
     assert "Took a fixed sample of 5 from 40 train rows." in few.notes
 
 
+def test_evaluation_splits_may_have_a_limit_of_their_own(tmp_path):
+    data = load_task("defect", write_codexglue(tmp_path, "defect"), limit=5, eval_limit=7)
+    assert [len(rows) for rows in (data.train, data.validation, data.test)] == [5, 7, 7]
+
+
 def test_max_chars_applies_to_every_side_and_before_the_limit(tmp_path):
     folder = write_codexglue(tmp_path, "translate:java-cs")
     write(
