@@ -1,10 +1,11 @@
-"""One module a language, each with a `GRAMMAR`."""
+"""One module a language, each with a `GRAMMAR` for the parser and `RULES` for the analysis."""
 
 from os import PathLike
 from pathlib import PurePath
 
 from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.languages import c, c_sharp, go, java, javascript, php, python, ruby
+from peft_struct.analysis.rules import Rules
 from peft_struct.errors import InputError
 
 _MODULES = {
@@ -37,3 +38,7 @@ def language_of(path: str | PathLike[str]) -> str | None:
 
 def grammar_of(language: str) -> Grammar:
     return _MODULES[language].GRAMMAR
+
+
+def rules_of(language: str) -> Rules:
+    return _MODULES[language].RULES

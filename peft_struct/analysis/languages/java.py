@@ -1,12 +1,284 @@
-"""Java."""
+"""Java: block scopes, fields that are variables to their class, and patterns scoped by flow."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
 
 import tree_sitter_java
 
+from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
+from peft_struct.analysis.scopes import UNKNOWN, Role, Scope, ScopeKind, Value, Variable
+from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.variable_types import by_suffix, written_in
+from peft_struct.analysis.walker import Walker
 
 GRAMMAR = Grammar(
     tree_sitter_java.language,
     extensions=(".java",),
     identifiers=frozenset({"identifier", "type_identifier"}),
     wrappers=lambda source: (BARE, IN_CLASS),
+)
+
+
+_JUMPS = words("return_statement throw_statement break_statement continue_statement yield_statement")
+_FIELDS = words("field_declaration constant_declaration")
+
+
+def _type(tree: SyntaxTree, node: int, declarator: int | None = None) -> str:
+    written = tree.spelling(tree.child(node, "type"))
+    dimensions = tree.spelling(tree.child(node if declarator is None else declarator, "dimensions"))
+    return "" if written == "var" else written + dimensions.replace(" ", "")
+
+
+def _declaration(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    for declarator in tree.parts(node, "declarator"):
+        source = tree.child(declarator, "value")
+        value = yield from w.evaluate(source)
+        role = Role.DEFINE if source is not None or tree.kinds[node] in _FIELDS else Role.MENTION
+        if (leaf := w.variable_leaf(tree.child(declarator, "name"))) is not None:
+            w.declare(leaf, value.typed(_type(tree, node, declarator)), role=role)
+
+
+def _parameter(w: Walker, node: int, value: Value, define: Definer) -> Steps:
+    tree = w.tree
+    written = _type(tree, node) or tree.spelling(tree.find(node, "catch_type"))
+    if tree.kinds[node] == "spread_parameter":
+        element = [part for part in tree.parts(node) if tree.kinds[part] != "modifiers"][:1]
+        written = "".join(map(tree.spelling, element)) + "[]"
+        node = tree.find(node, "variable_declarator") or node
+    yield w.bind(tree.child(node, "name"), value.typed(written), define)
+
+
+def _resource(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    if tree.child(node, "name") is None:
+        return tree.parts(node)
+    return variables.store(
+        w, tree.child(node, "name"), tree.child(node, "value"), Walker.declare, _type(tree, node)
+    )
+
+
+def _try_body(w: Walker, node: int) -> Steps:
+    with w.scoped(node):
+        yield w.tree.child(node, "resources"), w.tree.child(node, "body")
+        w.flow.call()
+
+
+def _for_each(w: Walker, node: int) -> Steps:
+    items = yield from w.reading(w.tree.child(node, "value"))
+    body = branches.statements(w, w.tree.parts(node, "body"))
+
+    def declare(w: Walker, leaf: int, value: Value) -> None:
+        # The collection, which is written later, does not see the variable.
+        w.declare(leaf, value, start=w.tree.starts[w.tree.children(node)[-1]])
+
+    yield loops.each(w, node, _parameter(w, node, items, declare), body)
+
+
+def _instanceof(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    subject = yield from w.reading(tree.child(node, "left"))
+
+    def declare(w: Walker, leaf: int, value: Value) -> None:
+        variable = w.declare(leaf, value, end=0, fresh=True)
+        for scope, start, end in _matched_regions(w, node):
+            scope.expose(variable.name, variable, start, end)
+
+    yield w.bind(tree.child(node, "name"), subject.typed(tree.spelling(tree.child(node, "right"))), declare)
+    yield w.bind(tree.child(node, "pattern"), subject, declare)
+
+
+def _matched_regions(w: Walker, node: int) -> Iterator[tuple[Scope, int, int]]:
+    """Where a pattern is known to have matched, and its variables are therefore in scope (JLS 6.3.1)."""
+    tree, when = w.tree, True
+    while True:
+        parent = tree.parents[node]
+        kind, operator = tree.kinds[parent], tree.operator(parent)
+        if kind == "unary_expression" and operator == "!":
+            when = not when
+        elif kind == "binary_expression" and operator == ("&&" if when else "||"):
+            yield w.scope, tree.ends[node], tree.ends[parent]
+        elif kind != "parenthesized_expression":
+            break
+        node = parent
+    if kind == "guard" and when:
+        yield w.scope, tree.ends[node], tree.ends[tree.parents[tree.parents[parent]]]
+    if tree.fields[node] != "condition":
+        return
+    for part in tree.parts(parent, *(("consequence", "body", "update") if when else ("alternative",))):
+        if kind != "do_statement":
+            yield w.scope, tree.starts[part], tree.ends[part]
+    if kind == "if_statement":
+        outlives = _always_jumps(tree, tree.child(parent, "alternative" if when else "consequence"))
+    else:
+        outlives = not when and kind.endswith("_statement")
+    if outlives:
+        scope = w.scope.parent if w.scope.node == parent and w.scope.parent else w.scope
+        yield scope, tree.ends[parent], tree.ends[tree.parents[parent]]
+
+
+def _always_jumps(tree: SyntaxTree, node: int | None) -> bool:
+    pending = [node]
+    while pending:
+        node = pending.pop()
+        if tree.kind(node) == "block" and tree.parts(node):
+            pending.append(tree.parts(node)[-1])
+        elif tree.kind(node) == "if_statement":
+            pending += [tree.child(node, "consequence"), tree.child(node, "alternative")]
+        elif tree.kind(node) not in _JUMPS:
+            return False
+    return True
+
+
+def _typed_pattern(w: Walker, node: int, value: Value, define: Definer) -> Steps:
+    parts = w.tree.parts(node)
+    if len(parts) > 1:
+        written = w.tree.spelling(parts[-2])
+        yield w.bind(parts[-1], value.typed("" if written == "var" else written), define)
+
+
+def _switch(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    subject = yield from w.reading(tree.child(node, "condition"))
+    parent = tree.parents[node]
+    in_statement = (
+        tree.kinds[parent] == "expression_statement" and tree.kinds[tree.parents[parent]] != "switch_rule"
+    )
+    is_expression = node not in w.statement_scopes and not in_statement
+    arms, exhaustive = [], is_expression
+
+    def declare(w: Walker, leaf: int, value: Value) -> None:
+        w.declare(leaf, value, end=tree.ends[cases[bisect_right(cases, leaf) - 1]], fresh=True)
+
+    cases = tree.parts(tree.child(node, "body"))
+    for case in cases:
+        labels = [part for part in tree.parts(case) if tree.kinds[part] == "switch_label"]
+        tests = [part for label in labels for part in tree.parts(label)]
+        patterns = [test for test in tests if tree.kinds[test] == "pattern"]
+        guards = [part for test in tests if tree.kinds[test] == "guard" for part in tree.parts(test)]
+        exhaustive = exhaustive or bool(patterns)
+        arms.append(
+            Arm(
+                case,
+                branches.statements(w, tree.parts(case)[len(labels) :]),
+                [test for test in tests if tree.kinds[test] not in ("pattern", "guard")],
+                [variables.bind(w, pattern, subject, declare) for pattern in patterns],
+                guards[0] if guards else None,
+                default=any(
+                    tree.text(token) == "default" for label in labels for token in tree.children(label)
+                ),
+                falls=tree.kinds[case] != "switch_rule",
+            )
+        )
+    if is_expression:
+        w.flow.results.append(w.flow.new_block())
+    yield branches.switch(w, node, arms, breakable=True, exhaustive=exhaustive)
+    if is_expression:
+        w.flow.enter(w.flow.results.pop())
+
+
+def _yield(w: Walker, node: int) -> Steps:
+    yield w.tree.parts(node)
+    w.flow.jump(w.flow.results[-1] if w.flow.results else None)
+
+
+def _enum_constant(w: Walker, node: int) -> Steps:
+    yield w.tree.children(node)
+    enum = w.tree.child(w.tree.parents[w.tree.parents[node]], "name")
+    yield w.bind(w.tree.child(node, "name"), UNKNOWN.typed(w.tree.spelling(enum)), Walker.declare)
+
+
+def _class_body(w: Walker, node: int) -> Steps:
+    with w.scoped(node, ScopeKind.CLASS):
+        yield w.tree.child(w.tree.parents[node], "parameters")
+        yield w.tree.children(node)
+
+
+def _new_array(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str:
+    dimensions = tree.parts(node, "dimensions")
+    rank = sum(tree.kinds[token] == "[" for part in dimensions for token in tree.children(part))
+    return tree.spelling(tree.child(node, "type")) + "[]" * rank
+
+
+def _doubtful(tree: SyntaxTree, leaf: int) -> bool:
+    parent = tree.kinds[tree.parents[leaf]]
+    return parent in ("switch_label", "method_reference") or variables.callee_or_class(tree, leaf)
+
+
+RULES = Rules(
+    names=words("identifier"),
+    other_names=words("name field"),
+    doubtful=_doubtful,
+    own_field=("field_access", "object", "field"),
+    locate=variables.locate_own_field,
+    static_types=True,
+    containers=words("program block constructor_body finally_clause labeled_statement"),
+    logic=words("binary_expression unary_expression"),
+    handlers=by_kind(
+        {
+            "package_declaration import_declaration module_declaration modifiers annotation marker_annotation "
+            "receiver_parameter": variables.ignore,
+            "local_variable_declaration field_declaration constant_declaration": _declaration,
+            "assignment_expression": variables.assignment,
+            "update_expression": variables.update,
+            "field_access": variables.member_access,
+            "method_reference": lambda w, node: w.tree.children(node)[:1],
+            "method_invocation object_creation_expression explicit_constructor_invocation": variables.call,
+            "method_declaration constructor_declaration compact_constructor_declaration lambda_expression": (
+                variables.function
+            ),
+            "formal_parameters inferred_parameters": variables.parameters,
+            "record_declaration": lambda w, node: w.tree.parts(node, "body"),
+            "class_body interface_body enum_body annotation_type_body": _class_body,
+            "enum_constant": _enum_constant,
+            "block": loops.block,
+            "if_statement": branches.if_statement,
+            "ternary_expression": branches.ternary,
+            "binary_expression": branches.binary,
+            "instanceof_expression": _instanceof,
+            "assert_statement": lambda w, node: branches.optional(w, node, w.tree.children(node)),
+            "switch_expression": loops.in_scope(_switch),
+            "yield_statement": _yield,
+            "while_statement": loops.while_statement,
+            "do_statement": loops.do_statement,
+            "for_statement": loops.in_scope(loops.for_statement),
+            "enhanced_for_statement": loops.in_scope(_for_each),
+            "labeled_statement": loops.labelled,
+            "break_statement": loops.break_statement,
+            "continue_statement": loops.continue_statement,
+            "return_statement": loops.return_statement,
+            "throw_statement": exceptions.throw,
+            "try_statement": exceptions.try_statement(),
+            "try_with_resources_statement": exceptions.try_statement(_try_body),
+            "resource": _resource,
+            "catch_clause": loops.in_scope(lambda w, node: w.tree.children(node)),
+            "catch_formal_parameter": lambda w, node: _parameter(w, node, UNKNOWN, Walker.declare),
+        }
+    ),
+    targets=by_kind(
+        {
+            "formal_parameter spread_parameter": _parameter,
+            "pattern record_pattern_body": variables.unpack,
+            "record_pattern": lambda w, node, value, define: variables.bind(
+                w, w.tree.find(node, "record_pattern_body"), value, define
+            ),
+            "type_pattern record_pattern_component": _typed_pattern,
+        }
+    ),
+    literals=by_kind(
+        {
+            "decimal_integer_literal hex_integer_literal octal_integer_literal binary_integer_literal": (
+                by_suffix("int", l="long")
+            ),
+            "decimal_floating_point_literal hex_floating_point_literal": by_suffix("double", f="float"),
+            "string_literal": "String",
+            "character_literal": "char",
+            "true false": "boolean",
+            "object_creation_expression cast_expression": written_in("type"),
+            "array_creation_expression": _new_array,
+        }
+    ),
 )

@@ -1,10 +1,19 @@
-"""JavaScript."""
+"""JavaScript: `var` and functions are hoisted, and `let`, `const` and `class` belong to their block."""
 
 import re
+from collections.abc import Mapping
+from itertools import pairwise
 
 import tree_sitter_javascript
 
+from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
+from peft_struct.analysis.scopes import UNKNOWN, Role, Scope, ScopeKind, Value, Variable, Window
+from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.variable_types import by_suffix
+from peft_struct.analysis.walker import Walker
 
 _IN_OBJECT = (b"w = {\n", b"\n}")
 # With its brace on the next line, a bare method also parses as a call and a block.
@@ -25,4 +34,249 @@ GRAMMAR = Grammar(
         }
     ),
     wrappers=lambda source: (IN_CLASS, BARE) if _METHOD.match(source) else (BARE, IN_CLASS, _IN_OBJECT),
+)
+
+
+_HOISTED = words("function_declaration generator_function_declaration import_statement")
+
+
+def _let(w: Walker, leaf: int, value: Value) -> None:
+    w.declare(leaf, value, start=0)
+
+
+def _var(w: Walker, leaf: int, value: Value) -> None:
+    # The name is looked up as any other: in `catch (e) { var e = 1 }` it is the parameter that is assigned.
+    w.scope.host.declare(w.tree.text(leaf))
+    w.assign(leaf, value)
+
+
+def _declaration(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    is_var = tree.kinds[node] == "variable_declaration"
+    for declarator in tree.parts(node):
+        name, source = tree.child(declarator, "name"), tree.child(declarator, "value")
+        if not is_var or source is not None:
+            yield variables.store(w, name, source, _var if is_var else _let)
+        elif name is not None:
+            # A bare `var x` does nothing where it stands. The first gives `undefined` on entry.
+            role = Role.MENTION if tree.text(name) in w.scope.host.names else Role.DEFINE
+            w.introduce(name, w.scope.host.declare(tree.text(name)), role=role, hoisted=True)
+
+
+def _hoisted(tree: SyntaxTree, node: int) -> bool:
+    declaration = tree.child(node, "declaration") if tree.kinds[node] == "export_statement" else node
+    return tree.kind(declaration) in _HOISTED
+
+
+def _statements(w: Walker, node: int | None) -> Steps:
+    return branches.statements(w, sorted(w.tree.parts(node), key=lambda part: not _hoisted(w.tree, part)))
+
+
+def _function(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    body = tree.child(node, "body")
+    with w.function(node):
+        yield tree.child(node, "parameters")
+        yield w.bind(tree.child(node, "parameter"), UNKNOWN, variables.parameter)
+        yield _statements(w, body) if tree.kind(body) == "statement_block" else body
+
+
+def _function_declaration(w: Walker, node: int) -> Steps:
+    for name in w.tree.parts(node, "name"):
+        variable = w.declare(name, Value(node=node), start=0)
+        host = w.scope.host
+        if w.scope is not host and variable.name not in host.names and not _strict(w, host):
+            host.windows.insert(0, Window(variable.name, variable, host))
+    return _function(w, node)
+
+
+def _strict(w: Walker, scope: Scope) -> bool:
+    """Whether a function declared in a block stays there. Only the file and `scope` are looked at."""
+    tree = w.tree
+    if not w.notes:
+        w.notes["module"] = tree.find(0, "import_statement", "export_statement") is not None
+    openings = [tree.find(body, "expression_statement") for body in (0, tree.child(scope.node, "body"))]
+    texts = [tree.spelling(tree.find(opening, "string"))[1:-1] for opening in openings]
+    return w.notes["module"] or "use strict" in texts
+
+
+def _named_expression(w: Walker, node: int) -> Steps:
+    """A function or class expression, whose name is seen only from inside it."""
+    with w.scoped(node):
+        yield w.bind(w.tree.child(node, "name"), Value(node=node), _let)
+        yield w.tree.children(node) if w.tree.kinds[node] == "class" else _function(w, node)
+
+
+def _class_declaration(w: Walker, node: int) -> Steps:
+    yield w.tree.children(node)
+    yield w.bind(w.tree.child(node, "name"), Value(node=node), _let)
+
+
+def _field(w: Walker, node: int) -> Steps:
+    yield w.tree.child(node, "property")
+    with w.function(node):
+        yield w.tree.child(node, "value")
+
+
+def _static_block(w: Walker, node: int) -> Steps:
+    with w.scoped(node, ScopeKind.FUNCTION):
+        yield _statements(w, w.tree.child(node, "body"))
+
+
+def _import(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    for part in tree.parts(node)[-1:] if tree.kinds[node] == "import_specifier" else tree.parts(node):
+        yield w.bind(part, UNKNOWN, _let) if tree.kinds[part] == "identifier" else _import(w, part)
+
+
+def _export_specifier(w: Walker, node: int) -> None:
+    name = w.variable_leaf(w.tree.child(node, "name"))
+    if name is not None and w.tree.child(w.tree.parents[w.tree.parents[node]], "source") is None:
+        # An export is live, so it sees later assignments just as a closure does.
+        with w.function(node):
+            w.use(name)
+
+
+def _call(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    callee = tree.child(node, "function")
+    if tree.child(node, "optional_chain") is None and tree.child(callee, "optional_chain") is None:
+        return variables.call(w, node)
+    return callee, branches.optional(w, node, tree.child(node, "arguments")), variables.call(w, None)
+
+
+def _tag(w: Walker, node: int) -> Steps:
+    """A JSX tag. One that begins in lower case is HTML's."""
+    name = w.variable_leaf(w.tree.child(node, "name"))
+    if name is not None and not w.tree.text(name)[0].islower():
+        w.use(name, doubtful=True)
+    return w.tree.children(node)
+
+
+def _for_in(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    items = yield from w.reading(tree.child(node, "right"))
+    define = {"": Walker.assign, "var": _var}.get(tree.kind(tree.child(node, "kind")), _let)
+
+    def iteration() -> Steps:
+        with w.scoped(node):
+            yield w.bind(tree.child(node, "left"), items, define)
+            yield branches.statements(w, tree.parts(node, "body"))
+
+    yield loops.each(w, node, None, iteration())
+
+
+def _switch(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    yield tree.child(node, "value")
+    with w.scoped(node):
+        arms = []
+        for case in tree.parts(tree.child(node, "body")):
+            body = tree.parts(case, "body")
+            yield branches.statements(w, [part for part in body if _hoisted(tree, part)])
+            rest = branches.statements(w, [part for part in body if not _hoisted(tree, part)])
+            is_default = tree.kinds[case] == "switch_default"
+            arms.append(Arm(case, rest, tree.child(case, "value"), default=is_default, falls=True))
+        yield branches.switch(w, node, arms, breakable=True)
+
+
+def _catch(w: Walker, node: int) -> Steps:
+    yield w.bind(w.tree.child(node, "parameter"), UNKNOWN, _let)
+    yield w.tree.child(node, "body")
+
+
+def _pair(w: Walker, node: int, value: Value, define: Definer) -> Steps:
+    yield w.tree.child(node, "key")
+    yield w.bind(w.tree.child(node, "value"), value, define)
+
+
+def _array_pattern(w: Walker, node: int, value: Value, define: Definer) -> Steps:
+    tokens = [w.tree.kinds[child] for child in w.tree.children(node)]
+    has_holes = any(after == "," and before in "[," for before, after in pairwise(tokens))
+    return variables.unpack(w, node, value.element() if has_holes else value, define)
+
+
+def _rest(w: Walker, node: int, value: Value, define: Definer) -> Steps | None:
+    collects = "Object" if w.tree.kinds[w.tree.parents[node]] == "object_pattern" else "Array"
+    return variables.through(declared=collects)(w, node, value, define)
+
+
+def _constructed(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str | None:
+    constructor = tree.child(node, "constructor")
+    return (
+        tree.spelling(constructor) if tree.kind(constructor) in ("identifier", "member_expression") else None
+    )
+
+
+RULES = Rules(
+    names=words("identifier shorthand_property_identifier shorthand_property_identifier_pattern"),
+    other_names=words("name"),
+    doubtful=variables.callee_or_class,
+    containers=words("program statement_block else_clause finally_clause labeled_statement"),
+    logic=words("binary_expression unary_expression"),
+    tuples=words("array"),
+    splats=words("spread_element rest_pattern"),
+    handlers=by_kind(
+        {
+            "jsx_closing_element namespace_export": variables.ignore,
+            "variable_declaration lexical_declaration using_declaration": _declaration,
+            "assignment_expression augmented_assignment_expression": variables.assignment,
+            "update_expression": variables.update,
+            "call_expression": _call,
+            "new_expression await_expression yield_expression": variables.call,
+            "import_statement": _import,
+            "export_specifier": _export_specifier,
+            "jsx_opening_element jsx_self_closing_element": _tag,
+            "function_declaration generator_function_declaration": _function_declaration,
+            "function_expression generator_function class": _named_expression,
+            "arrow_function": _function,
+            "method_definition": lambda w, node: (w.tree.child(node, "name"), _function(w, node)),
+            "formal_parameters": variables.parameters,
+            "class_declaration": _class_declaration,
+            "field_definition": _field,
+            "class_static_block": _static_block,
+            "program": _statements,
+            "statement_block": loops.in_scope(_statements),
+            "if_statement": branches.if_statement,
+            "ternary_expression": branches.ternary,
+            "binary_expression": branches.binary,
+            "switch_statement": _switch,
+            "while_statement": loops.while_statement,
+            "do_statement": loops.do_statement,
+            "for_statement": loops.in_scope(loops.for_statement),
+            "for_in_statement": _for_in,
+            "labeled_statement": loops.labelled,
+            "break_statement": loops.break_statement,
+            "continue_statement": loops.continue_statement,
+            "return_statement": loops.return_statement,
+            "throw_statement": exceptions.throw,
+            "try_statement": exceptions.try_statement(),
+            "catch_clause": loops.in_scope(_catch),
+        }
+    ),
+    targets=by_kind(
+        {
+            "array_pattern": _array_pattern,
+            "object_pattern": lambda w, node, value, define: variables.unpack(
+                w, node, value.element(), define
+            ),
+            "pair_pattern": _pair,
+            "assignment_pattern object_assignment_pattern": variables.defaulted("left", "right"),
+            "rest_pattern": _rest,
+        }
+    ),
+    literals=by_kind(
+        {
+            "number": by_suffix("number", n="bigint"),
+            "string template_string": "string",
+            "true false": "boolean",
+            "null": "null",
+            "array": "Array",
+            "object": "Object",
+            "regex": "RegExp",
+            "arrow_function function_expression generator_function function_declaration "
+            "generator_function_declaration class class_declaration": "Function",
+            "new_expression": _constructed,
+        }
+    ),
 )

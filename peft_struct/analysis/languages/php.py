@@ -1,10 +1,19 @@
-"""PHP."""
+"""PHP: every variable is local to its function, unless `global`, `static` or `use` brings it in."""
 
 import re
+from collections.abc import Mapping
+from itertools import pairwise
 
 import tree_sitter_php
 
+from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, Grammar, Wrapper
+from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
+from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, ScopeKind, Value, Variable
+from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.variable_types import written_in
+from peft_struct.analysis.walker import Walker
 
 _TAG = re.compile(rb"<\?(?:php|=|\s)", re.IGNORECASE)
 _UNTAGGED = ((b"<?php\n", b""), (b"<?php class W {\n", b"\n}"))
@@ -23,4 +32,234 @@ GRAMMAR = Grammar(
     identifiers=frozenset({"name", "variable_name"}),
     atoms=frozenset({"variable_name"}),
     wrappers=_wrappers,
+)
+
+
+_SUPERGLOBALS = words("$GLOBALS $_COOKIE $_ENV $_FILES $_GET $_POST $_REQUEST $_SERVER $_SESSION")
+# The library functions that are commonly called for what they store in an argument, and its position.
+_OUTPUTS = {"preg_match": 2, "preg_match_all": 2, "parse_str": 1, "exec": 1, "openssl_sign": 1}
+
+
+def _locate(w: Walker, occurrence: Occurrence) -> None:
+    scope, name = w.scope, occurrence.name
+    if name in _SUPERGLOBALS:
+        occurrence.variable = w.root.declare(name)
+    elif scope is scope.host:
+        occurrence.variable = scope.declare(name)
+    elif occurrence.role is Role.USE:
+        # An arrow function reads the variables around it, but assigns only to copies.
+        scope.host.declare(name)
+    else:
+        source = occurrence.value.node
+        occurrence.variable = scope.declare(name, w.tree.ends[source or occurrence.leaf])
+
+
+def _variable(w: Walker, leaf: int) -> None:
+    is_static_property = w.tree.kinds[w.tree.parents[leaf]] == "scoped_property_access_expression"
+    if not (is_static_property and w.tree.fields[leaf] == "name"):
+        w.use(leaf)
+
+
+def _dynamic_variable(w: Walker, node: int) -> Steps | None:
+    """`"${a}"` is `$a`. Any other names a variable that is known only at run time."""
+    name = w.tree.find(node, "name")
+    if name is None or w.tree.kinds[w.tree.parents[node]] not in ("encapsed_string", "heredoc_body"):
+        return w.tree.children(node)
+    w.use(name, "$" + w.tree.text(name))
+    return None
+
+
+def _global(w: Walker, node: int) -> None:
+    for leaf in w.tree.parts(node):
+        if w.tree.kinds[leaf] == "variable_name":
+            w.scope.expose(w.tree.text(leaf), w.root.declare(w.tree.text(leaf)), w.tree.starts[leaf])
+            w.assign(leaf, role=Role.MENTION)
+
+
+def _static(w: Walker, node: int) -> Steps:
+    return variables.store(
+        w, w.tree.child(node, "name"), w.tree.child(node, "value"), variables.declare_static
+    )
+
+
+def _unset(w: Walker, node: int) -> Steps:
+    return variables.unpack(w, node, UNKNOWN, lambda w, leaf, value: w.assign(leaf, role=Role.UNDEFINE))
+
+
+def _list(w: Walker, node: int, value: Value, define: Definer) -> Steps:
+    tree = w.tree
+    children = tree.children(node)
+    if tree.find(node, "=>") is None:
+        yield variables.unpack(w, node, value, define)
+        return
+    for child, after in pairwise(children):
+        yield child if tree.kinds[after] == "=>" else w.bind(child, value.element(), define)
+
+
+def _parameter(w: Walker, node: int, value: Value, define: Definer) -> Steps:
+    tree = w.tree
+    written = "array" if tree.kinds[node] == "variadic_parameter" else tree.spelling(tree.child(node, "type"))
+    return variables.bind(w, tree.child(node, "name"), value.typed(written), define)
+
+
+def _function(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    captures = tree.parts(tree.find(node, "anonymous_function_use_clause"))
+    copied = [leaf for leaf in captures if tree.kinds[leaf] == "variable_name"]
+    shared = [leaf for capture in captures if (leaf := tree.find(capture, "variable_name")) is not None]
+    outer = w.scope.host
+    yield copied
+    with w.function(node, opaque=True):
+        yield tree.child(node, "parameters")
+        for leaf in copied:
+            w.assign(leaf)
+        for leaf in shared:
+            w.scope.expose(tree.text(leaf), outer.declare(tree.text(leaf)))
+            w.assign(leaf, role=Role.MENTION)
+        yield tree.child(node, "body")
+
+
+def _arrow_function(w: Walker, node: int) -> Steps:
+    with w.function(node, ScopeKind.BLOCK) as function:
+        function.captures_values = True
+        yield w.tree.parts(node, "parameters", "body")
+
+
+def _call(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    callee = tree.child(node, "function")
+    name = tree.spelling(callee).lstrip("\\").lower() if tree.kind(callee).endswith("name") else ""
+    arguments = tree.parts(tree.child(node, "arguments"))
+    position = _OUTPUTS.get(name, len(arguments))
+    output = tree.find(arguments.pop(position), "variable_name") if position < len(arguments) else None
+    if output is None:
+        yield variables.call(w, node)
+    else:
+        w.assign(
+            output, (yield from w.reading(arguments)), Role.MAY_DEFINE if name == "exec" else Role.DEFINE
+        )
+    if name in ("die", "exit"):
+        w.flow.jump(w.flow.exit)
+
+
+def _nullsafe_call(w: Walker, node: int) -> Steps:
+    parts = w.tree.parts(node)
+    return parts[:1], branches.optional(w, node, parts[1:]), variables.call(w, None)
+
+
+def _foreach(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    parts = tree.parts(node)
+    items = yield from w.reading(parts[:1])
+    targets = [variables.bind(w, target, items, Walker.assign) for target in parts[1:2]]
+    yield loops.each(w, node, targets, branches.statements(w, parts[2:]))
+
+
+def _leave(w: Walker, node: int) -> None:
+    """`break 2` and `continue 2`. To either, a switch is a loop."""
+    count = w.tree.spelling(w.tree.find(node, "integer"))
+    levels = int(count) if count.isdecimal() and len(count) < 9 else 1
+    breakables = w.flow.breakables
+    if 0 < levels <= len(breakables):
+        target = breakables[-levels]
+        continues = w.tree.kinds[node] == "continue_statement" and target.restart is not None
+        w.flow.jump(target.again if continues else target.after)
+
+
+def _switch(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    is_match = tree.kinds[node] == "match_expression"
+    arms = [
+        Arm(
+            case,
+            tree.child(case, "return_expression")
+            if is_match
+            else branches.statements(w, tree.parts(case, None)),
+            tree.parts(case, "value", "conditional_expressions"),
+            default=tree.find(case, "default") is not None,
+            falls=not is_match,
+        )
+        for case in tree.parts(tree.child(node, "body"))
+    ]
+    return tree.child(node, "condition"), branches.switch(
+        w, node, arms, breakable=not is_match, exhaustive=is_match
+    )
+
+
+def _catch(w: Walker, node: int) -> Steps:
+    return _parameter(w, node, UNKNOWN, Walker.assign), w.tree.child(node, "body")
+
+
+def _constructed(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str | None:
+    return tree.spelling(tree.find(node, "name", "qualified_name", "relative_name")) or None
+
+
+RULES = Rules(
+    names=words("variable_name"),
+    doubtful=lambda tree, leaf: False,
+    locate=_locate,
+    blank="$this",
+    containers=words(
+        "program compound_statement colon_block else_clause finally_clause named_label_statement "
+        "php_tag php_end_tag text text_interpolation"
+    ),
+    logic=words("binary_expression unary_op_expression"),
+    tuples=words("array_creation_expression"),
+    handlers=by_kind(
+        {
+            "property_element": variables.ignore,
+            "variable_name": _variable,
+            "dynamic_variable_name": _dynamic_variable,
+            "assignment_expression augmented_assignment_expression reference_assignment_expression": (
+                variables.assignment
+            ),
+            "update_expression": variables.update,
+            "global_declaration": _global,
+            "static_variable_declaration": _static,
+            "unset_statement": _unset,
+            "function_call_expression": _call,
+            "member_call_expression scoped_call_expression object_creation_expression yield_expression": (
+                variables.call
+            ),
+            "nullsafe_member_call_expression": _nullsafe_call,
+            "function_definition method_declaration anonymous_function property_hook": _function,
+            "arrow_function": _arrow_function,
+            "formal_parameters": variables.parameters,
+            "if_statement": branches.if_statement,
+            "conditional_expression": branches.ternary,
+            "binary_expression": branches.binary,
+            "switch_statement match_expression": _switch,
+            "while_statement": loops.while_statement,
+            "do_statement": loops.do_statement,
+            "for_statement": loops.for_statement,
+            "foreach_statement": _foreach,
+            "named_label_statement": loops.labelled,
+            "goto_statement": loops.goto,
+            "break_statement continue_statement": _leave,
+            "return_statement exit_statement": loops.return_statement,
+            "throw_expression": exceptions.throw,
+            "try_statement": exceptions.try_statement(),
+            "catch_clause": _catch,
+        }
+    ),
+    targets=by_kind(
+        {
+            "list_literal": _list,
+            "pair by_ref": variables.through(),
+            "simple_parameter variadic_parameter property_promotion_parameter": _parameter,
+        }
+    ),
+    literals=by_kind(
+        {
+            "integer": "int",
+            "float": "float",
+            "string encapsed_string heredoc nowdoc": "string",
+            "boolean": "bool",
+            "null": "null",
+            "array_creation_expression": "array",
+            "anonymous_function arrow_function": "Closure",
+            "cast_expression": written_in("type"),
+            "object_creation_expression": _constructed,
+        }
+    ),
 )

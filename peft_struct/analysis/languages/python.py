@@ -1,8 +1,18 @@
-"""Python."""
+"""Python: a name assigned anywhere in a function is local to all of it."""
+
+import re
+from collections.abc import Mapping
 
 import tree_sitter_python
 
+from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.rules import Rules, Step, Steps, by_kind, words
+from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, ScopeKind, Value, Variable
+from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.variable_types import by_suffix
+from peft_struct.analysis.walker import Walker
 
 GRAMMAR = Grammar(
     tree_sitter_python.language,
@@ -10,4 +20,347 @@ GRAMMAR = Grammar(
     aliases=("py", "python3"),
     identifiers=frozenset({"identifier"}),
     atoms=frozenset({"string_content"}),
+)
+
+
+_COMPREHENSIONS = "list_comprehension set_comprehension dictionary_comprehension generator_expression"
+_CONSTRUCTORS = words("bool bytearray bytes complex dict float frozenset int list object range set str tuple")
+_SWALLOWS_EXCEPTIONS = re.compile(r"(?:\w+\.)*(?:suppress|raises|assertRaises\w*)\(")
+
+
+def _locate(w: Walker, occurrence: Occurrence) -> None:
+    if occurrence.role is Role.USE:
+        return
+    tree, scope, start = w.tree, w.scope.host, 0
+    if tree.kinds[tree.parents[occurrence.leaf]] == "named_expression":
+        while scope.parent and tree.kinds[scope.node] in _COMPREHENSIONS.split():
+            scope = scope.parent.host
+    if scope.kind is ScopeKind.CLASS:
+        # Until a class assigns a name, as in `x = x`, it reads the outer one.
+        source = occurrence.value.node
+        start = max(tree.starts[occurrence.leaf], 0 if source is None else tree.ends[source])
+    if occurrence.name not in scope.outer_names:
+        occurrence.variable = scope.declare(occurrence.name, start)
+
+
+def _global(w: Walker, node: int) -> None:
+    for leaf in w.tree.parts(node):
+        variable = w.root.declare(w.tree.text(leaf))
+        w.scope.expose(variable.name, variable)
+        w.assign(leaf, role=Role.MENTION)
+
+
+def _nonlocal(w: Walker, node: int) -> None:
+    for leaf in w.tree.parts(node):
+        w.scope.outer_names |= {w.tree.text(leaf)}
+        w.assign(leaf, role=Role.MENTION)
+
+
+def _assignment(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    annotation = tree.child(node, "type")
+    targets, source = [tree.child(node, "left")], tree.child(node, "right")
+    while tree.kind(source) == "assignment":
+        targets.append(tree.child(source, "left"))
+        source = tree.child(source, "right")
+    value = yield from w.evaluate(source)
+    for target in targets:
+        if annotation is not None and target is not None and tree.kinds[target] == "identifier":
+            _annotate(w, target, value.typed(_annotation(tree, node)), defines=source is not None)
+        else:
+            yield w.bind(target, value, Walker.assign)
+    yield annotation
+
+
+def _annotation(tree: SyntaxTree, node: int) -> str:
+    text = tree.spelling(tree.child(node, "type"))
+    return text[1:-1] if text[:1] in ("'", '"') else text
+
+
+def _annotate(w: Walker, leaf: int, value: Value, defines: bool = True) -> None:
+    w.assign(leaf, value, Role.DEFINE if defines else Role.MENTION)
+    variable = w.flow.occurrences[-1].variable
+    if variable and variable.type is None:
+        variable.type = value.type
+
+
+def _delete(w: Walker, node: int) -> Steps:
+    return variables.unpack(w, node, UNKNOWN, lambda w, leaf, value: w.assign(leaf, role=Role.UNDEFINE))
+
+
+def _import(w: Walker, node: int) -> None:
+    for imported in w.tree.parts(node, "name"):
+        for leaf in (w.tree.parts(imported, "alias") or w.tree.parts(imported))[:1]:
+            w.assign(leaf)
+
+
+def _first_name(tree: SyntaxTree, node: int) -> int | None:
+    while tree.kinds[node] != "identifier":
+        parts = tree.parts(node)
+        if not parts:
+            return None
+        node = parts[0]
+    return node
+
+
+def _type_parameters(w: Walker, node: int | None) -> Steps:
+    for parameter in w.tree.parts(node):
+        if (leaf := _first_name(w.tree, parameter)) is not None:
+            w.declare(leaf, start=0)
+        for constrained in w.tree.parts(parameter):
+            yield w.tree.parts(constrained)[1:]
+
+
+def _definition(w: Walker, node: int) -> Steps:
+    """A `def` or `class`, which runs and then binds its name."""
+    tree = w.tree
+    with w.scoped(node):
+        yield _type_parameters(w, tree.child(node, "type_parameters"))
+        if tree.kinds[node] == "function_definition":
+            yield _function(w, node)
+        else:
+            yield tree.child(node, "superclasses")
+            with w.scoped(node, ScopeKind.CLASS, private=True):
+                yield tree.child(node, "body")
+    for name in tree.parts(node, "name"):
+        w.assign(name, Value(node=node))
+
+
+def _function(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    parameters = tree.parts(tree.child(node, "parameters"))
+    defaults = []
+    for parameter in parameters:
+        defaults.append((yield from w.reading(tree.child(parameter, "value"))))
+        yield tree.child(parameter, "type")
+    yield tree.child(node, "return_type")
+    with w.function(node):
+        for parameter, default in zip(parameters, defaults, strict=True):
+            yield _parameter(w, parameter, default)
+        yield tree.child(node, "body"), tree.find(node, "ERROR")
+
+
+def _parameter(w: Walker, node: int, default: Value) -> Step:
+    tree = w.tree
+    target = tree.parts(node)[0] if tree.kinds[node].endswith("_parameter") and tree.parts(node) else node
+    if tree.kinds[target] == "identifier":
+        _annotate(w, target, default.typed(_annotation(tree, node)))
+        return None
+    collects = {"list_splat_pattern": "tuple", "dictionary_splat_pattern": "dict"}.get(tree.kinds[target])
+    if collects:
+        return variables.through(declared=collects)(w, target, UNKNOWN, Walker.assign)
+    return w.bind(target, UNKNOWN, Walker.assign)
+
+
+def _type_alias(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    left = tree.child(node, "left")
+    if left is not None and tree.kind(tree.find(left, "identifier", "generic_type")):
+        yield w.bind(_first_name(tree, left), UNKNOWN, Walker.assign)
+        with w.function(node, ScopeKind.BLOCK):
+            yield _type_parameters(w, tree.find(tree.find(left, "generic_type"), "type_parameter"))
+            yield tree.child(node, "right")
+    else:
+        # The grammar also reads `type(x).y = z` this way.
+        yield tree.child(node, "right"), left
+
+
+def _comprehension(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    clauses = [part for part in tree.parts(node) if tree.kinds[part] in ("for_in_clause", "if_clause")]
+    outermost = yield from w.reading(tree.parts(clauses[0], "right") if clauses else None)
+
+    def run(position: int) -> Steps:
+        if position == len(clauses):
+            yield tree.child(node, "body")
+            return
+        clause = clauses[position]
+        if tree.kinds[clause] == "if_clause":
+            yield branches.either(w, clause, next(iter(tree.parts(clause)), None), run(position + 1), None)
+            return
+        items = (yield from w.reading(tree.parts(clause, "right"))) if position else outermost
+        target = variables.bind(w, tree.child(clause, "left"), items, Walker.assign)
+        yield loops.each(w, clause, target, run(position + 1))
+
+    with w.scoped(node, ScopeKind.FUNCTION):
+        yield run(0)
+
+
+def _for(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    items = yield from w.reading(tree.child(node, "right"))
+    target = variables.bind(w, tree.child(node, "left"), items, Walker.assign)
+    yield loops.each(w, node, target, tree.child(node, "body"), orelse=tree.child(node, "alternative"))
+
+
+def _with(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    items = tree.parts(tree.find(node, "with_clause"))
+    yield items
+    body = tree.child(node, "body")
+    swallows = any(_SWALLOWS_EXCEPTIONS.match(tree.text(item)) for item in items)
+    yield exceptions.with_handlers(w, node, body, [None] if swallows else [])
+    w.flow.call()
+
+
+def _as(w: Walker, node: int) -> Steps:
+    value = yield from w.reading(w.tree.parts(node)[:1])
+    yield w.bind(w.tree.child(node, "alias"), value, Walker.assign)
+
+
+def _except(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    caught, body = tree.child(node, "value"), tree.find(node, "block")
+    name = tree.find(tree.child(caught, "alias"), "identifier")
+    if name is None:
+        yield tree.parts(node, "value"), body
+        return
+    classes = tree.parts(caught)[0]
+    yield classes
+    single = tree.kinds[classes] in ("identifier", "attribute") and tree.find(node, "*") is None
+    w.assign(name, UNKNOWN.typed(tree.spelling(classes) if single else None))
+
+    def forget() -> Steps:
+        w.assign(name, role=Role.UNDEFINE)
+        yield None
+
+    yield exceptions.with_cleanup(w, node, body, forget())
+
+
+def _conditional(w: Walker, node: int) -> Steps:
+    parts = w.tree.parts(node)
+    return branches.either(w, node, parts[1], parts[0], parts[2]) if len(parts) == 3 else parts
+
+
+def _match(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    subject = yield from w.reading(tree.parts(node, "subject"))
+    arms = []
+    for case in tree.parts(tree.child(node, "body")):
+        patterns = [part for part in tree.parts(case) if tree.kinds[part] == "case_pattern"]
+        compared, captured = _pattern_names(tree, patterns)
+        guard = next(iter(tree.parts(tree.child(case, "guard"))), None)
+        certain = len(patterns) == 1 and tree.find(case, ",") is None and _irrefutable(tree, patterns[0])
+        bind = _capture(w, captured, subject)
+        arms.append(Arm(case, tree.child(case, "consequence"), compared, bind, guard, certain))
+    yield branches.switch(w, node, arms)
+
+
+def _pattern_names(tree: SyntaxTree, patterns: list[int]) -> tuple[list[int], list[int]]:
+    """The names that the patterns compare with, and those that they capture."""
+    compared, captured = [], []
+    pending = patterns[::-1]
+    while pending:
+        node = pending.pop()
+        kind, parts = tree.kinds[node], tree.parts(node)
+        if kind == "identifier":
+            captured.append(node)
+        elif kind == "dotted_name" and (len(parts) > 1 or tree.kinds[tree.parents[node]] == "class_pattern"):
+            compared += parts[:1]
+        else:
+            pending += reversed(parts[1:] if kind == "keyword_pattern" else parts)
+    return compared, captured
+
+
+def _irrefutable(tree: SyntaxTree, node: int) -> bool:
+    while True:
+        kind, children, parts = tree.kinds[node], tree.children(node), tree.parts(node)
+        if kind in ("case_pattern", "union_pattern") and children:
+            node = children[-1]
+        elif parts and (kind == "as_pattern" or (kind == "tuple_pattern" and tree.find(node, ",") is None)):
+            node = parts[0]
+        else:
+            return kind == "_" or (kind == "dotted_name" and len(parts) == 1)
+
+
+def _capture(w: Walker, leaves: list[int], subject: Value) -> Steps:
+    seen = set()
+    for leaf in leaves:
+        # A name that comes twice is in two alternatives, either of which may be the one that matched.
+        w.assign(leaf, subject, Role.MAY_DEFINE if w.tree.text(leaf) in seen else Role.DEFINE)
+        seen.add(w.tree.text(leaf))
+    yield None
+
+
+def _constructed(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str | None:
+    callee = tree.child(node, "function")
+    if callee is None or tree.kinds[callee] != "identifier":
+        return None
+    variable = meanings.get(callee)
+    if variable is None or not variable.definitions:
+        return tree.text(callee) if tree.text(callee) in _CONSTRUCTORS else None
+    classes = all(tree.kinds[tree.parents[leaf]] == "class_definition" for leaf in variable.definitions)
+    return variable.name if classes else None
+
+
+def _string(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str | None:
+    prefix = re.match(rb"[a-z]*", tree.source[tree.starts[node] : tree.starts[node] + 2].lower())
+    return None if not prefix or b"t" in prefix[0] else "bytes" if b"b" in prefix[0] else "str"
+
+
+RULES = Rules(
+    names=words("identifier"),
+    other_names=words("attribute name"),
+    doubtful=lambda tree, leaf: tree.fields[leaf] == "function" or tree.kinds[tree.parents[leaf]] == "type",
+    locate=_locate,
+    targets_first=False,
+    containers=words("module block else_clause finally_clause"),
+    logic=words("boolean_operator not_operator"),
+    tuples=words("expression_list tuple list"),
+    splats=words("list_splat list_splat_pattern"),
+    handlers=by_kind(
+        {
+            "assignment": _assignment,
+            "augmented_assignment": variables.assignment,
+            "named_expression": lambda w, node: variables.store(
+                w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.assign
+            ),
+            "as_pattern": _as,
+            "delete_statement": _delete,
+            "global_statement": _global,
+            "nonlocal_statement": _nonlocal,
+            "import_statement import_from_statement future_import_statement": _import,
+            "function_definition class_definition": _definition,
+            "lambda": _function,
+            "parameters": lambda w, node: (_parameter(w, part, UNKNOWN) for part in w.tree.parts(node)),
+            "type_alias_statement": _type_alias,
+            "member_type": lambda w, node: w.tree.parts(node)[:1],
+            "call await yield": variables.call,
+            _COMPREHENSIONS: _comprehension,
+            "if_statement": branches.if_statement,
+            "conditional_expression": _conditional,
+            "boolean_operator": branches.binary,
+            "match_statement": _match,
+            "while_statement": loops.while_statement,
+            "for_statement": _for,
+            "break_statement": loops.break_statement,
+            "continue_statement": loops.continue_statement,
+            "return_statement": loops.return_statement,
+            "raise_statement": exceptions.throw,
+            "try_statement": exceptions.try_statement(),
+            "except_clause": _except,
+            "with_statement": _with,
+        }
+    ),
+    targets=by_kind(
+        {
+            "pattern_list tuple_pattern list_pattern expression_list tuple list": variables.unpack,
+            "list_splat_pattern list_splat": variables.through(declared="list"),
+            "as_pattern_target": variables.through(),
+        }
+    ),
+    literals=by_kind(
+        {
+            "integer": by_suffix("int", j="complex"),
+            "float": by_suffix("float", j="complex"),
+            "string concatenated_string": _string,
+            "true false": "bool",
+            "none": "None",
+            "list list_comprehension": "list",
+            "dictionary dictionary_comprehension": "dict",
+            "set set_comprehension": "set",
+            "tuple expression_list": "tuple",
+            "call": _constructed,
+        }
+    ),
 )

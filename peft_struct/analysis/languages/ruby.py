@@ -1,8 +1,17 @@
-"""Ruby."""
+"""Ruby: a local exists from its first assignment in the text, and a block runs inside its call."""
+
+from collections.abc import Mapping
 
 import tree_sitter_ruby
 
+from peft_struct.analysis.control_flow import Breakable
+from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
+from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, ScopeKind, Value, Variable
+from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.walker import Walker
 
 GRAMMAR = Grammar(
     tree_sitter_ruby.language,
@@ -10,5 +19,291 @@ GRAMMAR = Grammar(
     aliases=("rb",),
     identifiers=frozenset(
         {"identifier", "constant", "instance_variable", "class_variable", "global_variable"}
+    ),
+)
+
+
+_NEVER_RETURN = words("raise fail abort exit exit! throw")
+# Methods that keep their block to run later. Any other is taken to run it, or not, before returning.
+_KEEPS_BLOCK = words("lambda proc define_method define_singleton_method at_exit trap")
+_KEEPS_BLOCK_IN_NEW = words("Proc Thread Fiber Enumerator Hash")
+_CLAUSES = words("rescue else ensure")
+
+
+def _locate(w: Walker, occurrence: Occurrence) -> None:
+    kind, name, owner = w.tree.kinds[occurrence.leaf], occurrence.name, w.scope.owner
+    if kind == "global_variable":
+        occurrence.variable = w.root.declare(name, public=True)
+    elif kind == "class_variable" or (kind == "constant" and occurrence.role is not Role.USE):
+        occurrence.variable = owner.declare(name, public=True)
+    elif kind == "instance_variable":
+        # Outside its methods, and in `def self.x`, `@a` belongs to the class and not to an instance.
+        of_instance = w.tree.kinds[w.scope.host.node] == "method" or owner is w.root
+        occurrence.variable = owner.declare(name if of_instance else "self." + name, public=True)
+        occurrence.variable.name = name
+
+
+def _identifier(w: Walker, leaf: int) -> None:
+    w.name(leaf)
+    if w.tree.fields[leaf] in (None, "body", "right", "handler") and w.tree.text(leaf) == "raise":
+        w.flow.throw()
+
+
+def _body(w: Walker, node: int) -> Steps:
+    """Statements, with any `rescue`, `else` and `ensure` after them."""
+    tree = w.tree
+    parts = tree.parts(node)
+    body = branches.statements(w, [part for part in parts if tree.kinds[part] not in _CLAUSES])
+    rescues = [part for part in parts if tree.kinds[part] == "rescue"]
+    return exceptions.attempt(w, node, body, rescues, tree.find(node, "ensure"), tree.find(node, "else"))
+
+
+def _rescue(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    classes = tree.parts(tree.child(node, "exceptions"))
+    yield classes
+    single = len(classes) == 1 and tree.kinds[classes[0]] in ("constant", "scope_resolution")
+    caught = UNKNOWN.typed(tree.spelling(classes[0]) if single else None)
+    yield w.bind(tree.child(node, "variable"), caught, Walker.assign)
+    yield tree.child(node, "body")
+
+
+def _rescue_modifier(w: Walker, node: int) -> Steps:
+    return exceptions.with_handlers(w, node, w.tree.child(node, "body"), [w.tree.child(node, "handler")])
+
+
+def _method(w: Walker, node: int) -> Steps:
+    yield w.tree.child(node, "object")
+    with w.function(node, opaque=True):
+        yield w.tree.child(node, "parameters"), branches.statements(w, w.tree.parts(node, "body"))
+
+
+def _class(w: Walker, node: int) -> Steps:
+    yield w.tree.parts(node, "superclass", "value")
+    with w.scoped(node, ScopeKind.CLASS, opaque=True):
+        yield w.tree.child(node, "body")
+
+
+def _closure(w: Walker, node: int, block: int | None) -> Steps:
+    with w.function(node, ScopeKind.BLOCK) as function:
+        function.breakables.append(Breakable(function.exit, function.exit))
+        yield w.tree.child(node, "parameters"), w.tree.parts(block)
+
+
+def _call(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    receiver, block = tree.child(node, "receiver"), tree.child(node, "block")
+    method, arguments = tree.spelling(tree.child(node, "method")), tree.child(node, "arguments")
+    if arguments is not None and tree.find(node, "&.") is not None:
+        steps = receiver, branches.optional(w, node, arguments)
+    else:
+        steps = receiver, arguments
+    items = (yield from w.reading(steps)) if block is not None else (yield steps)
+    if block is not None:
+
+        def iteration() -> Steps:
+            with w.scoped(block):
+                yield _parameters(w, tree.child(block, "parameters"), items)
+                yield tree.child(block, "body")
+
+        makes = method == "new" and tree.kind(receiver) == "constant" and tree.spelling(receiver)
+        if method in _KEEPS_BLOCK or makes in _KEEPS_BLOCK_IN_NEW:
+            yield _closure(w, node, block)
+        elif method == "loop" and receiver is None:
+            yield loops.test_first(w, node, None, iteration())
+        else:
+            yield loops.each(w, node, None, iteration())
+    w.flow.call()
+    if receiver is None and method in _NEVER_RETURN:
+        w.flow.throw()
+
+
+def _parameters(w: Walker, node: int | None, items: Value = UNKNOWN) -> Steps:
+    for part in w.tree.parts(node):
+        if w.tree.fields[part] == "locals":
+            w.declare(part, role=Role.MENTION)
+        else:
+            yield w.bind(part, items, Walker.declare)
+
+
+def _if(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    arms = [
+        branches.statements(w, tree.parts(node, *roles))
+        for roles in (("consequence", "body"), ("alternative",))
+    ]
+    if tree.kinds[node].startswith("unless"):
+        arms.reverse()
+    return branches.either(w, node, tree.child(node, "condition"), *arms)
+
+
+def _while(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    body = tree.parts(node, "body")
+    loop = loops.test_last if tree.kind(tree.child(node, "body")) == "begin" else loops.test_first
+    until = tree.kinds[node].startswith("until")
+    return loop(w, node, tree.child(node, "condition"), branches.statements(w, body), until=until)
+
+
+def _for(w: Walker, node: int) -> Steps:
+    items = yield from w.reading(w.tree.child(node, "value"))
+    target = variables.bind(w, w.tree.child(node, "pattern"), items, Walker.assign)
+    yield loops.each(w, node, target, w.tree.child(node, "body"))
+
+
+def _jump(w: Walker, node: int) -> Steps:
+    yield w.tree.parts(node)
+    flow, kind = w.flow, w.tree.kinds[node]
+    if kind == "retry":
+        flow.jump(flow.retries[-1] if flow.retries else None)
+    elif flow.breakables:
+        loop = flow.breakables[-1]
+        flow.jump({"break": loop.after, "next": loop.again, "redo": loop.restart}[kind])
+
+
+def _case(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    subject = yield from w.reading(tree.child(node, "value"))
+    arms = []
+    for case in tree.parts(node, None, "clauses", "else"):
+        pattern, guard = tree.child(case, "pattern"), tree.child(case, "guard")
+        if tree.kinds[case] == "else":
+            arms.append(Arm(case, case, default=True))
+        elif tree.kinds[case] == "when":
+            arms.append(Arm(case, tree.child(case, "body"), tree.parts(case, "pattern")))
+        elif tree.kinds[case] == "in_clause":
+            arms.append(
+                Arm(
+                    case,
+                    tree.child(case, "body"),
+                    bind=variables.bind(w, pattern, subject, _capture),
+                    guard=tree.child(guard, "condition"),
+                    certain=tree.kind(pattern) == "identifier",
+                    negated_guard=tree.kind(guard) == "unless_guard",
+                )
+            )
+    yield branches.switch(w, node, arms, exhaustive=tree.kinds[node] == "case_match")
+
+
+def _match(w: Walker, node: int) -> Steps:
+    subject = yield from w.reading(w.tree.child(node, "value"))
+    bind = variables.bind(w, w.tree.child(node, "pattern"), subject, _capture)
+    in_condition = w.tree.fields[node] == "condition"
+    yield bind if w.tree.kinds[node] == "match_pattern" or in_condition else branches.optional(w, node, bind)
+
+
+def _capture(w: Walker, leaf: int, value: Value) -> None:
+    """A pattern captures only into locals. A constant in it is compared with."""
+    if w.tree.kinds[leaf] == "constant":
+        w.use(leaf)
+    else:
+        w.assign(leaf, value)
+
+
+def _keyword_pattern(w: Walker, node: int, value: Value, define: Definer) -> Steps:
+    key, pattern = w.tree.child(node, "key"), w.tree.child(node, "value")
+    if pattern is None and key is not None and w.tree.kinds[key] == "hash_key_symbol":
+        define(w, key, value)
+    yield w.bind(pattern, value, define)
+
+
+def _pair(w: Walker, node: int) -> Steps:
+    """`{x:}` stands for `{x: x}`."""
+    key = w.tree.find(node, "hash_key_symbol")
+    if key is not None and w.tree.child(node, "value") is None:
+        w.use(key)
+    return w.tree.children(node)
+
+
+def _heredoc(w: Walker, node: int) -> Steps:
+    """A heredoc's text lies after its statement, and is evaluated where the heredoc begins."""
+    if not w.notes:
+        ends = [
+            [other for other, kind in enumerate(w.tree.kinds) if kind == wanted]
+            for wanted in ("heredoc_beginning", "heredoc_body")
+        ]
+        w.notes = {0: None, **dict(zip(*ends, strict=False))}
+    return w.tree.parts(w.notes.get(node))
+
+
+def _constructed(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str | None:
+    receiver, method = tree.child(node, "receiver"), tree.spelling(tree.child(node, "method"))
+    if method == "new" and tree.kind(receiver) in ("constant", "scope_resolution"):
+        return tree.spelling(receiver)
+    return "Proc" if receiver is None and method in ("lambda", "proc") else None
+
+
+RULES = Rules(
+    names=words("identifier constant instance_variable class_variable global_variable"),
+    other_names=words("name method"),
+    doubtful=lambda tree, leaf: True,
+    locate=_locate,
+    first_assignment_declares=True,
+    bare_names_call=True,
+    containers=words(
+        "program body_statement block_body then else do ensure heredoc_body empty_statement uninterpreted"
+    ),
+    logic=words("binary unary"),
+    parentheses=words("parenthesized_statements"),
+    tuples=words("right_assignment_list array"),
+    splats=words("splat_argument rest_assignment"),
+    handlers=by_kind(
+        {
+            "alias undef heredoc_body": variables.ignore,
+            "identifier": _identifier,
+            "variable_reference_pattern": lambda w, node: w.use(w.tree.children(node)[-1]),
+            "assignment operator_assignment": variables.assignment,
+            "pair": _pair,
+            "heredoc_beginning": _heredoc,
+            "call": _call,
+            "yield": variables.call,
+            "method singleton_method": _method,
+            "lambda": lambda w, node: _closure(w, node, w.tree.child(node, "body")),
+            "method_parameters lambda_parameters block_parameters": _parameters,
+            "class module singleton_class": _class,
+            "if elsif unless if_modifier unless_modifier": _if,
+            "conditional": branches.ternary,
+            "binary": branches.binary,
+            "case case_match": _case,
+            "match_pattern test_pattern": _match,
+            "while until while_modifier until_modifier": _while,
+            "for": _for,
+            "break next redo retry": _jump,
+            "return": loops.return_statement,
+            "begin body_statement": _body,
+            "rescue": _rescue,
+            "rescue_modifier": _rescue_modifier,
+        }
+    ),
+    targets=by_kind(
+        {
+            "left_assignment_list destructured_left_assignment destructured_parameter array_pattern "
+            "find_pattern hash_pattern": variables.unpack,
+            "exception_variable as_pattern alternative_pattern parenthesized_pattern": variables.through(),
+            "rest_assignment splat_parameter": variables.through(declared="Array"),
+            "hash_splat_parameter": variables.through(declared="Hash"),
+            "block_parameter": variables.through(),
+            "optional_parameter keyword_parameter": variables.defaulted("name", "value"),
+            "keyword_pattern": _keyword_pattern,
+        }
+    ),
+    literals=by_kind(
+        {
+            "integer": "Integer",
+            "float": "Float",
+            "rational": "Rational",
+            "complex": "Complex",
+            "string chained_string heredoc_beginning character": "String",
+            "simple_symbol delimited_symbol": "Symbol",
+            "array string_array symbol_array right_assignment_list": "Array",
+            "hash": "Hash",
+            "range": "Range",
+            "regex": "Regexp",
+            "true": "TrueClass",
+            "false": "FalseClass",
+            "nil": "NilClass",
+            "lambda": "Proc",
+            "call": _constructed,
+        }
     ),
 )

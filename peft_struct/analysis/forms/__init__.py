@@ -1,0 +1,1 @@
+"""The forms that languages share, from which each language's table is put together."""

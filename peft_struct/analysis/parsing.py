@@ -1,0 +1,143 @@
+"""Source text to a `SyntaxTree`, with tree-sitter."""
+
+import re
+from codecs import BOM_UTF8
+from functools import cache
+
+import tree_sitter
+
+from peft_struct.analysis.grammar import Wrapper
+from peft_struct.analysis.languages import grammar_of, resolve_language
+from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.errors import InputError
+
+MAX_SOURCE_BYTES = 10_000_000
+MAX_DEPTH = 20_000
+
+_COMMENTS = frozenset({"comment", "line_comment", "block_comment", "html_comment"})
+_LAYOUT = _COMMENTS | {"line_continuation", "\n", "\r\n"}
+_LONE_CARRIAGE_RETURN = re.compile(rb"\r(?!\n)")
+_NEWLINE = re.compile(rb"\n")
+
+
+def parse(code: str, language: str) -> SyntaxTree:
+    """Parse a whole file, a bare function or a few statements. Broken code gives a `partial` tree."""
+    language = resolve_language(language)
+    source = _encode(code)
+    skipped = len(BOM_UTF8) if source.startswith(BOM_UTF8) else 0
+    text = _LONE_CARRIAGE_RETURN.sub(b"\n", source[skipped:])
+
+    parser = tree_sitter.Parser(_load(language))
+    readings = []
+    for wrapper in grammar_of(language).wrappers(text):
+        root = parser.parse(wrapper[0] + text + wrapper[1]).root_node
+        readings.append((_damage(root), root, wrapper))
+        if not root.has_error:
+            break
+    _, root, wrapper = min(readings, key=lambda reading: reading[0])
+    tree = SyntaxTree(language, source, root.has_error)
+    _flatten(root, wrapper, skipped, tree)
+    _number_lines(text, skipped, tree)
+    return tree
+
+
+def _encode(code: str) -> bytes:
+    if not isinstance(code, str):
+        raise InputError(f"code must be a string, not {type(code).__name__}")
+    try:
+        source = code.encode()
+    except UnicodeEncodeError as error:
+        line = code.count("\n", 0, error.start) + 1
+        raise InputError(f"line {line} holds a lone surrogate, which is not valid Unicode") from None
+    if len(source) > MAX_SOURCE_BYTES:
+        raise InputError(f"the source has {len(source):,} bytes, and the limit is {MAX_SOURCE_BYTES:,}")
+    return source
+
+
+@cache
+def _load(language: str) -> tree_sitter.Language:
+    return tree_sitter.Language(grammar_of(language).load())
+
+
+def _damage(root: tree_sitter.Node) -> int:
+    """The bytes that the parser could not place, plus the tokens that it made up."""
+    damage = 0
+    pending = [root] if root.has_error else []
+    while pending:
+        node = pending.pop()
+        faulty = [] if node.is_error else [child for child in node.children if child.has_error]
+        pending += faulty
+        if not faulty:
+            damage += 1 + (node.end_byte - node.start_byte if node.is_error else 0)
+    return damage
+
+
+def _flatten(root: tree_sitter.Node, wrapper: Wrapper, skipped: int, tree: SyntaxTree) -> None:
+    atoms = grammar_of(tree.language).atoms
+    shift = skipped - len(wrapper[0])
+    size = len(tree.source)
+    kinds, parents, fields, named = tree.kinds, tree.parents, tree.fields, tree.named
+    starts, ends, leaves = tree.starts, tree.ends, tree.leaves
+    top: list[int] = []
+    child_lists = tree.child_lists
+    kinds.append(root.type)
+    parents.append(-1)
+    fields.append(None)
+    named.append(True)
+    starts.append(0)
+    ends.append(size)
+    child_lists.append(top)
+
+    cursor = root.walk()
+    if not cursor.goto_first_child():
+        return
+    parent, siblings = 0, top
+    ancestors: list[tuple[int, list[int]]] = []
+    while True:
+        node = cursor.node
+        assert node is not None
+        kind, start, end = node.type, node.start_byte + shift, node.end_byte + shift
+        if start < skipped:
+            # The wrapper's own nodes are passed through, and what they hold moves up to the root.
+            if cursor.goto_first_child():
+                ancestors.append((parent, siblings))
+                continue
+        elif kind in _LAYOUT:
+            if kind in _COMMENTS:
+                tree.comments.append((start, min(end, size)))
+        elif start < end and start < size:
+            number = len(kinds)
+            if end > size:
+                end = size
+                tree.partial = True
+            kinds.append(kind)
+            parents.append(parent)
+            fields.append(cursor.field_name)
+            named.append(node.is_named)
+            starts.append(start)
+            ends.append(end)
+            siblings.append(number)
+            if kind not in atoms and cursor.goto_first_child():
+                ancestors.append((parent, siblings))
+                if len(ancestors) > MAX_DEPTH:
+                    raise InputError(f"the source is nested more than {MAX_DEPTH:,} levels deep")
+                parent, siblings = number, []
+                child_lists.append(siblings)
+                continue
+            child_lists.append(())
+            leaves.append(number)
+        while not cursor.goto_next_sibling():
+            if not ancestors:
+                return
+            cursor.goto_parent()
+            parent, siblings = ancestors.pop()
+
+
+def _number_lines(text: bytes, skipped: int, tree: SyntaxTree) -> None:
+    line_starts = [match.end() + skipped for match in _NEWLINE.finditer(text)]
+    line_starts.append(len(tree.source) + 1)
+    line = 0
+    for start in tree.starts:
+        while start >= line_starts[line]:
+            line += 1
+        tree.lines.append(line + 1)
