@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from peft_struct.errors import InputError
-from peft_struct.tasks.catalog import Benchmark
+from peft_struct.tasks.catalog import BENCHMARKS, Benchmark
 from peft_struct.tasks.labels import parse_label
 from peft_struct.tasks.lines import iter_lines, read_lines, read_parallel
 from peft_struct.tasks.records import Example, Splits, Task
@@ -97,6 +97,10 @@ def _is_official(test: list[Example], benchmark: Benchmark) -> bool:
 
 
 def read_codexglue(task: Task, benchmark: Benchmark, folder: Path) -> Splits:
+    # The two sizes of refine have the same file names, and only their folders tell them apart.
+    for name, other in BENCHMARKS.items():
+        if other.hub_id == benchmark.hub_id and other.hub_config == folder.name != benchmark.hub_config:
+            raise InputError(f"{folder} is the folder of {name}, not of {task.name}")
     functions = _read_functions(folder) if benchmark.layout == "pairs" else {}
     rows = {}
     for split, path in _files(folder, benchmark).items():

@@ -245,6 +245,8 @@ def test_the_wrong_folder_or_no_task_is_explained(tmp_path):
         load_task("refine:small", tmp_path)
     with pytest.raises(InputError, match="choose with --task among translate:java-cs, translate:cs-java"):
         load_task(data=tmp_path)
+    with pytest.raises(InputError, match="folder of refine:medium, not of refine:small"):
+        load_task("refine:small", write_codexglue(tmp_path, "refine:medium"))
 
 
 def test_task_names_take_any_spelling_of_a_language():
