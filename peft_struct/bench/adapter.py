@@ -1,0 +1,147 @@
+"""The adapter folder: trained weights, and a card with all else that prediction needs."""
+
+import io
+from contextlib import redirect_stderr
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+
+from peft_struct.backbones.families import head_modules
+from peft_struct.bench.backbone import Backbone
+from peft_struct.bench.methods import METHODS
+from peft_struct.bench.settings import Settings
+from peft_struct.bench.storage import read_json, write_json, writing
+from peft_struct.errors import InputError
+from peft_struct.tasks import Task
+
+CARD = "peft_struct.json"
+FORMAT_VERSION = 1
+WEIGHTS = {
+    "head": "head.safetensors",
+    "everything": "model.safetensors",
+    "adapter": "adapter_model.safetensors",
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    """`training` is None until the weights are whole: writing it is what finishes an adapter."""
+
+    backbone: str
+    backbone_fingerprint: str
+    task_type: str
+    task: Task
+    method: str
+    seed: int
+    learning_rate: float | None
+    settings: dict[str, Any]
+    data_hashes: dict[str, str]
+    training: dict[str, Any] | None = None
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / CARD, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        path = folder / CARD
+        if not path.is_file():
+            raise InputError(
+                f"{folder} has no {CARD}; pass a folder that `train` wrote, or one run of `bench`"
+            )
+        names = tuple(cls.__dataclass_fields__)
+        record = read_json(path, FORMAT_VERSION, names)
+        try:
+            card = cls(**{**{name: record[name] for name in names}, "task": Task.from_dict(record["task"])})
+            Settings(**card.settings)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged: its task or settings are incomplete ({error})") from error
+        if card.method not in METHODS:
+            raise InputError(f"{path} names the method {card.method!r}, which this release does not have")
+        return card
+
+
+def head_parameters(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+    heads = head_modules(model)
+    return {
+        name: parameter for name, parameter in model.named_parameters() if name.partition(".")[0] in heads
+    }
+
+
+def save_weights(folder: Path, method: str, model: Any, tokenizer: Any) -> int:
+    """Write what `method` trained, and return its size in bytes."""
+    trains = METHODS[method].trains
+    with writing(folder):
+        if trains == "adapter":
+            # No method changes the embeddings, and peft would ask the Hub whether this one did.
+            model.save_pretrained(folder, save_embedding_layers=False)
+        elif trains == "everything":
+            with redirect_stderr(io.StringIO()):  # transformers draws a bar of its own
+                model.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+        elif head := head_parameters(model):
+            save_file({name: tensor.detach() for name, tensor in head.items()}, folder / WEIGHTS[trains])
+    return sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+
+
+def load_trained(folder: Path, card: Card, backbone_name: str | None = None) -> tuple[Any, Backbone]:
+    """The trained model on the CPU, with just the trained weights requiring gradients, and its backbone."""
+    if card.training is None:
+        raise InputError(
+            f"the training of {folder} has not finished; run the same command again to resume it"
+        )
+    trains = METHODS[card.method].trains
+    weights = folder / WEIGHTS[trains]
+    if trains == "everything":
+        backbone = Backbone.load(str(folder), card.task, card.task_type)
+        return backbone.model, backbone
+    if card.training["trainable_parameters"]:
+        _require_whole(weights)  # lacking it, peft would turn to a pickle or to the Hub
+    name = backbone_name or card.backbone
+    backbone = Backbone.load(name, card.task, card.task_type)
+    if backbone.fingerprint() != card.backbone_fingerprint:
+        raise InputError(
+            f"{name} has other weights than the backbone that {folder} was trained on ({card.backbone}); "
+            "pass that one with --backbone"
+        )
+    if trains == "adapter":
+        model = _load_adapter(backbone.model, folder)
+    else:
+        model = backbone.model.requires_grad_(False)
+        head = head_parameters(model)
+        stored = load_file(weights) if head else {}
+        if stored.keys() != head.keys() or any(stored[name].shape != head[name].shape for name in head):
+            raise InputError(f"{weights} does not fit the task head of {name}")
+        for key, parameter in head.items():
+            parameter.copy_(stored[key]).requires_grad_()
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    if trained != card.training["trainable_parameters"]:
+        raise InputError(f"{weights} is not the adapter that {CARD} describes: its size differs")
+    return model, backbone
+
+
+def _require_whole(weights: Path) -> None:
+    if not weights.is_file():
+        raise InputError(f"{weights} is missing")
+    try:
+        with safe_open(weights, framework="pt"):
+            pass
+    except SafetensorError as error:
+        raise InputError(f"{weights} is truncated or damaged: {error}") from error
+
+
+def _load_adapter(model: Any, folder: Path) -> PeftModel:
+    if not (folder / "adapter_config.json").is_file():
+        raise InputError(f"{folder / 'adapter_config.json'} is missing")
+    try:
+        return PeftModel.from_pretrained(model, str(folder), is_trainable=True, torch_device="cpu")
+    except InputError:
+        raise
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"cannot load the adapter in {folder}: {' '.join(str(error).split())[:300]}"
+        ) from error

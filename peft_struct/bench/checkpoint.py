@@ -1,0 +1,74 @@
+"""All that an interrupted run needs to go on, as one safetensors file.
+
+Trainer's own checkpoints are several files, some of them pickles, and a kill can leave them half written.
+No random state is stored: the loop seeds each step from its number.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+
+from peft_struct.bench.storage import replacing
+from peft_struct.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+@dataclass
+class History:
+    losses: list[float] = field(default_factory=list)  # one for each step taken
+    seconds: float = 0.0
+    peak_memory_bytes: int = 0
+
+
+def save_checkpoint(
+    path: Path,
+    parameters: Mapping[str, torch.nn.Parameter],
+    optimizer: torch.optim.Optimizer,
+    history: History,
+) -> None:
+    tensors = {
+        f"{part}/{name}": tensor.detach().contiguous()
+        for name, parameter in parameters.items()
+        for part, tensor in {"weight": parameter, **optimizer.state.get(parameter, {})}.items()
+    }
+    metadata = {"format_version": str(FORMAT_VERSION), "history": json.dumps(asdict(history))}
+    with replacing(path) as partial:
+        save_file(tensors, partial, metadata=metadata)
+
+
+def load_checkpoint(
+    path: Path, parameters: Mapping[str, torch.nn.Parameter], optimizer: torch.optim.Optimizer
+) -> History:
+    """Restore `parameters` and their optimizer. A file that cannot be read changes neither."""
+    stored: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata()
+            if int(metadata["format_version"]) > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has a newer format version than this release reads; upgrade peft-struct"
+                )
+            for key in file.offset_keys():
+                part, name = key.split("/", 1)
+                stored[name][part] = file.get_tensor(key).clone()
+    except SafetensorError:
+        return History()  # training again from the first step reaches the same result
+    if {name: parts["weight"].shape for name, parts in stored.items()} != {
+        name: parameter.shape for name, parameter in parameters.items()
+    }:
+        raise InputError(
+            f"{path} holds other parameters than this run trains; delete it to start the run again"
+        )
+    with torch.no_grad():
+        for name, parameter in parameters.items():
+            parameter.copy_(stored[name].pop("weight"))
+    state = {number: stored[name] for number, name in enumerate(parameters) if stored[name]}
+    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
+    return History(**json.loads(metadata["history"]))

@@ -1,0 +1,59 @@
+"""The methods that `bench` and `train` know by name."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import peft_struct
+from peft_struct.errors import InputError
+
+# (model, peft task type, prefix length) to a peft config
+ConfigBuilder = Callable[[Any, str, int], Any]
+
+
+@dataclass(frozen=True)
+class Method:
+    learning_rate: float
+    trains: Literal["head", "everything", "adapter"] = "adapter"
+    config: ConfigBuilder | None = None
+    retrieval: str | None = None  # the strategy that picks the exemplar, for a method that has one
+
+
+def _pass_tuning(retrieval: str = "cat", **options: Any) -> Method:
+    return Method(
+        3e-3,
+        config=lambda _, task, length: peft_struct.PassTuningConfig(
+            task_type=task, num_virtual_tokens=length, **options
+        ),
+        retrieval=retrieval,
+    )
+
+
+METHODS = {
+    "none": Method(1e-3, trains="head"),
+    "full": Method(5e-5, trains="everything"),
+    "bitfit": Method(2e-3, config=lambda _, task, __: peft_struct.BitFitConfig(task_type=task)),
+    "adapter": Method(1e-3, config=lambda _, task, __: peft_struct.BottleneckConfig(task_type=task)),
+    "prefix": Method(
+        1e-2,
+        config=lambda _, task, length: peft_struct.DeepPrefixConfig(
+            task_type=task, num_virtual_tokens=length
+        ),
+    ),
+    "lora": Method(1e-3, config=lambda model, task, _: peft_struct.lora_config(model, task)),
+    "pass-tuning": _pass_tuning(),
+    "pass-tuning-gcn": _pass_tuning(gnn="gcn"),
+    "pass-tuning-random": _pass_tuning(retrieval="random"),
+    "pass-tuning-tokens": _pass_tuning(graph="tokens"),
+}
+DEFAULT_METHODS = ("none", "lora", "pass-tuning")
+
+
+def resolve_methods(names: Iterable[str]) -> list[str]:
+    """The table's spelling of each name, without repeats."""
+    resolved = list(dict.fromkeys(name.strip().lower().replace("_", "-") for name in names if name.strip()))
+    unknown = [name for name in resolved if name not in METHODS]
+    if unknown or not resolved:
+        problem = f"unknown method {unknown[0]!r}" if unknown else "no method given"
+        raise InputError(f"{problem}; choose from {', '.join(METHODS)}")
+    return resolved

@@ -1,0 +1,68 @@
+"""The processes of a launcher such as torchrun, kept in step. Alone, a process is the only rank."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import gather_object, parse_flag_from_env
+
+from peft_struct.errors import InputError
+
+T = TypeVar("T")
+
+# The other ranks wait while the first one scores a large test split.
+PATIENCE = timedelta(hours=3)
+
+
+class RunError(RuntimeError):
+    """A run that diverged or failed, raised on every rank at the same point."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for a table or a message."""
+    message = str(error).strip().partition("\n")[0]
+    return (
+        message
+        if isinstance(error, RunError | InputError | OSError)
+        else f"{type(error).__name__}: {message}"
+    )
+
+
+class Ranks:
+    def __init__(self) -> None:
+        cpu = parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available()
+        state = PartialState(cpu=cpu, timeout=PATIENCE)
+        self.index: int = state.process_index
+        self.count: int = state.num_processes
+        self.device: torch.device = state.device
+        self.is_first = self.index == 0
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in the order of the ranks."""
+        return gather_object([value])
+
+    def each(self, work: Callable[[], T]) -> T:
+        """Run `work` on every rank. If it raises on one it raises on all, so that none is left waiting."""
+        if self.count == 1:
+            return work()
+        try:
+            result = work()
+        except Exception as error:
+            self.share_failure(error)
+            raise
+        self.share_failure(None)
+        return result
+
+    def first(self, work: Callable[[], T]) -> T:
+        """Run `work` on the first rank alone, and give its result or its failure to all."""
+        results = self.each(lambda: [work()] if self.is_first else [])
+        return self.gather(results)[0][0]
+
+    def share_failure(self, error: Exception | None) -> None:
+        """Raise on every rank if any rank passes an error."""
+        kind = next((kind for kind in (InputError, OSError) if isinstance(error, kind)), RunError)
+        for failure in self.gather(None if error is None else (kind, describe(error))):
+            if failure is not None:
+                raise failure[0](failure[1]) from error

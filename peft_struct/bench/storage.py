@@ -1,0 +1,109 @@
+"""Output folders that survive kill -9, a full disk and a second process."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+
+from peft_struct.errors import InputError
+
+LOCK = ".lock"
+PARTIAL = ".partial"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Name `path` in a failure to write it."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        raise OSError(f"cannot write {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a file to write, which then takes the place of `path` whole or not at all."""
+    partial = path.with_name(path.name + PARTIAL)
+    try:
+        with writing(path):
+            yield partial
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    with replacing(path) as partial:
+        partial.write_text(json.dumps(record, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path, version: int, keys: tuple[str, ...]) -> dict[str, Any]:
+    """Read one of our records, of format `version` or older, that must hold `keys`."""
+    try:
+        record = json.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}") from error
+    if not isinstance(record, dict) or not isinstance(record.get("format_version"), int):
+        raise InputError(f"{path} was not written by peft-struct: it has no format_version")
+    if record["format_version"] > version:
+        raise InputError(
+            f"{path} has format version {record['format_version']}, and this release reads up to {version}; "
+            "upgrade peft-struct"
+        )
+    if missing := [key for key in keys if key not in record]:
+        raise InputError(f"{path} is damaged: it has no {missing[0]!r}")
+    return record
+
+
+def require_ours(folder: Path, record: str) -> None:
+    """Refuse `folder` unless it is new, empty, or holds the file `record` that marks it as ours."""
+    if not folder.exists() or (folder / record).exists():
+        return
+    if not folder.is_dir():
+        raise InputError(f"{folder} is a file; --out takes a folder")
+    if {entry.name for entry in folder.iterdir()} - {LOCK, record + PARTIAL}:
+        raise InputError(f"{folder} is not empty and has no {record}; give --out a new or empty folder")
+
+
+@contextmanager
+def claim(folder: Path, record: str) -> Iterator[None]:
+    """Hold `folder` for this process. The system drops the lock when the process dies."""
+    require_ours(folder, record)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"another process is writing to {folder}; wait for it, or use another --out"
+        ) from None
+    with held:
+        yield
+
+
+def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    """Refuse to mix work made with `wanted` settings into a folder made with `stored` ones."""
+    changes = [
+        f"{name} was {stored.get(name)}, now {value}"
+        for name, value in json.loads(json.dumps(wanted)).items()
+        # The rows' hashes speak for these two, so data may move or be renamed.
+        if stored.get(name) != value and name not in ("data", "columns")
+    ]
+    if changes:
+        raise InputError(f"{folder} was made with other settings ({'; '.join(changes)}); use another --out")
+
+
+def require_same_inputs(
+    folder: Path, hashes: tuple[Mapping[str, str], ...], fingerprints: tuple[str, str]
+) -> None:
+    """The same for rows and pretrained weights. Each argument is a pair: stored, then wanted."""
+    if changed := [split for split, digest in hashes[1].items() if hashes[0].get(split) != digest]:
+        raise InputError(f"{folder} was made with other data (in: {', '.join(changed)}); use another --out")
+    if fingerprints[0] != fingerprints[1]:
+        raise InputError(f"{folder} was made when the backbone had other weights; use another --out")

@@ -1,0 +1,124 @@
+"""The options that `bench` and `train` share. Their names are the fields of `bench.settings.Options`."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from peft_struct.bench.settings import PRECISIONS, PRESETS
+
+POSITIVE = click.IntRange(min=1)
+
+
+def _learning_rate(
+    _: click.Context, __: click.Parameter, text: str | None
+) -> float | dict[str, float] | None:
+    if text is None:
+        return None
+    try:
+        if "=" not in text:
+            return float(text)
+        pairs = (pair.split("=") for pair in text.split(",") if pair.strip())
+        return {method.strip(): float(rate) for method, rate in pairs}
+    except ValueError:
+        raise click.BadParameter("give a number, or pairs such as lora=1e-3,pass-tuning=3e-3") from None
+
+
+def _number(name: str, text: str, **attributes: Any) -> Callable[..., Any]:
+    return click.option(name, **{"type": POSITIVE, "metavar": "N", "help": text, **attributes})
+
+
+columns = click.option(
+    "--columns",
+    metavar="PART=NAME,...",
+    help="A table's columns. The parts are source, second, target and label.",
+)
+precision = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS, case_sensitive=False),
+    default="auto",
+    help="auto is bfloat16 autocast where the hardware has instructions for it.",
+)
+quiet = click.option("--quiet", "-q", is_flag=True, help="Show no notes and no progress.")
+
+
+def training_options(default_preset: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    options = [
+        click.option(
+            "--backbone",
+            required=True,
+            help="codet5, codet5-small, plbart, unixcoder, graphcodebert, codebert, a Hub id or a folder.",
+        ),
+        click.option(
+            "--task",
+            help="summarize:LANGUAGE, translate:java-cs, translate:cs-java, refine:small, "
+            "refine:medium, concode, defect or clone; for your own data, generation, classification or "
+            "pair.  [default: read off --data, else summarize:stdlib]",
+        ),
+        click.option(
+            "--data",
+            metavar="PATH",
+            help="A folder in CodeXGLUE's layout, a table, a folder of tables, or a folder of source code.  "
+            "[default: the Hub]",
+        ),
+        columns,
+        click.option("--language", help="The programming language of your own sources."),
+        click.option("--target-language", help="The programming language of your own targets."),
+        click.option(
+            "--labels", metavar="A,B,...", help="Your classes in order; of two, the positive one second."
+        ),
+        _number("--limit", "The most rows in each split."),
+        _number("--eval-limit", "The most validation and test rows; 0 for all.", type=click.IntRange(min=0)),
+        _number("--max-chars", "Keep only rows with no side longer than this."),
+        click.option(
+            "--preset",
+            type=click.Choice(list(PRESETS), case_sensitive=False),
+            default=default_preset,
+            help="Fills in the budget, lengths and beams that no option gives.",
+        ),
+        _number("--max-steps", "Train for this many steps."),
+        _number("--epochs", "Or for this many passes over the rows.", type=float),
+        click.option(
+            "--learning-rate",
+            metavar="RATE",
+            callback=_learning_rate,
+            help="One number, or method=rate pairs joined by commas.  [default: each method's own]",
+        ),
+        _number("--batch-size", "Rows in a step, over all ranks together."),
+        _number("--accumulation", "Split each batch into this many passes, to save memory.", default=1),
+        _number("--source-length", "The most tokens in an input."),
+        _number("--target-length", "The most tokens in a target."),
+        _number("--beams", "Beams for generation; 1 is greedy."),
+        _number("--num-virtual-tokens", "The length of a prefix. The paper uses 32 and 64.", default=32),
+        precision,
+        _number(
+            "--checkpoint-seconds", "Time between checkpoints.", type=click.FloatRange(min=0), default=120
+        ),
+        click.option("--out", metavar="DIR", help="The folder to write or resume.  [default: under runs/]"),
+        quiet,
+    ]
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        for option in reversed(options):
+            function = option(function)
+        return function
+
+    return decorate
+
+
+@contextmanager
+def launched() -> Iterator[bool]:
+    """Around a command that runs a model. Yields whether this process is the one that prints."""
+    import torch.distributed
+
+    from peft_struct.bench.ranks import RunError
+
+    try:
+        yield os.environ.get("RANK", "0") == "0"
+    except RunError as error:
+        raise click.ClickException(str(error)) from error
+    finally:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()

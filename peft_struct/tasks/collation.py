@@ -1,0 +1,112 @@
+"""From examples to padded batches, in an order that depends on the seed alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+
+from peft_struct.tasks import Example, Input
+
+if TYPE_CHECKING:
+    from peft_struct.backbones.codec import Codec
+
+IGNORED_LABEL = -100
+# Fewer distinct shapes mean fewer kernels to build and cache, on oneDNN above all.
+PADDING_MULTIPLE = 8
+# Rows are sorted by length within this many batches: little padding, yet batches differ each epoch.
+GROUPED_BATCHES = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """An example as ids. `target` is ids, a class index, or None for a row that is only predicted."""
+
+    source: np.ndarray
+    target: np.ndarray | int | None
+    cut: bool
+
+    @property
+    def predictions(self) -> int:
+        """How many terms the row adds to the loss."""
+        return len(self.target) if isinstance(self.target, np.ndarray) else 1
+
+
+def encode_input(codec: "Codec", item: Example | Input, source_length: int) -> Row:
+    """Encode what the model is asked, and nothing of the answer."""
+    source = codec.encode_source(item.source, source_length, second=item.second)
+    return Row(np.array(source.ids, dtype=np.int32), None, source.cut)
+
+
+def encode_example(codec: "Codec", example: Example, source_length: int, target_length: int) -> Row:
+    row = encode_input(codec, example, source_length)
+    if isinstance(example.target, int):
+        return Row(row.source, example.target, row.cut)
+    target = codec.encode_target(example.target, target_length)
+    return Row(row.source, np.array(target.ids, dtype=np.int32), row.cut or target.cut)
+
+
+@dataclass(frozen=True)
+class Collator:
+    """Pads rows to the longest in their batch, and never past the lengths that fit the model."""
+
+    pad_id: int
+    source_length: int
+    target_length: int
+    decoder_only: bool = False  # such a model writes its target straight after the source
+
+    def __call__(self, rows: Sequence[Row]) -> dict[str, torch.Tensor]:
+        sources = [row.source for row in rows]
+        texts = [row.target for row in rows if isinstance(row.target, np.ndarray)]
+        source_limit, target_limit = self.source_length, self.target_length
+        if self.decoder_only and texts:
+            pairs = list(zip(sources, texts, strict=True))
+            sources = [np.concatenate(pair) for pair in pairs]
+            texts = [np.concatenate([np.full_like(source, IGNORED_LABEL), text]) for source, text in pairs]
+            source_limit = target_limit = source_limit + target_limit
+        left = self.decoder_only and not texts
+        batch = {
+            "input_ids": _pad(sources, self.pad_id, source_limit, left),
+            "attention_mask": _pad([np.ones_like(ids) for ids in sources], 0, source_limit, left),
+        }
+        if texts:
+            batch["labels"] = _pad(texts, IGNORED_LABEL, target_limit, left)
+        elif rows[0].target is not None:
+            batch["labels"] = torch.tensor([row.target for row in rows])
+        return batch
+
+
+def _pad(sequences: Sequence[np.ndarray], value: int, limit: int, left: bool) -> torch.Tensor:
+    longest = max(map(len, sequences))
+    width = min(longest + -longest % PADDING_MULTIPLE, limit)
+    padded = np.full((len(sequences), width), value, dtype=np.int64)
+    for line, ids in zip(padded, sequences, strict=True):
+        start = width - len(ids) if left else 0
+        line[start : start + len(ids)] = ids
+    return torch.from_numpy(padded)
+
+
+def training_batches(rows: Sequence[Row], batch_size: int, steps: int, seed: int) -> np.ndarray:
+    """Row numbers of shape [steps, batch_size]: shuffled epochs end to end, similar lengths together.
+
+    The whole order is fixed beforehand, so neither resuming nor the number of ranks can change it.
+    """
+    generator = np.random.default_rng(seed)
+    epochs = -(-steps * batch_size // len(rows))
+    stream = np.concatenate([generator.permutation(len(rows)).astype(np.int32) for _ in range(epochs)])
+    batches = stream[: steps * batch_size].reshape(steps, batch_size)
+    lengths = np.array([len(row.source) + row.predictions for row in rows])
+    # A group longer than an epoch would put copies of one row into the same batch.
+    group = max(1, min(GROUPED_BATCHES, len(rows) // batch_size))
+    for start in range(0, steps, group):
+        numbers = batches[start : start + group].ravel()
+        by_length = numbers[np.argsort(lengths[numbers], kind="stable")].reshape(-1, batch_size)
+        batches[start : start + group] = generator.permutation(by_length)
+    return batches
+
+
+def prediction_batches(rows: Sequence[Row], batch_size: int) -> list[list[int]]:
+    """Row numbers, longest first, so that a batch too large for memory fails at once."""
+    order = sorted(range(len(rows)), key=lambda number: -len(rows[number].source))
+    return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]

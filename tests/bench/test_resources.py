@@ -1,0 +1,88 @@
+import subprocess
+import sys
+import time
+
+import pytest
+import torch
+
+from peft_struct import load_backbone
+from peft_struct.bench import progress
+from peft_struct.bench.memory import SAMPLE_SECONDS, PeakMemory
+from peft_struct.bench.precision import autocast, place, resolve_precision
+from peft_struct.bench.settings import Options, resolve_settings, row_limits
+from peft_struct.tasks import get_task
+
+CPU = torch.device("cpu")
+MEGABYTE = 2**20
+
+
+def test_peak_memory_outlasts_its_tensor_and_is_not_inherited():
+    with PeakMemory(CPU) as large:
+        block = torch.ones(200 * MEGABYTE, dtype=torch.uint8)
+        time.sleep(25 * SAMPLE_SECONDS)
+        del block
+        assert large.bytes > 190 * MEGABYTE
+    with PeakMemory(CPU) as small:
+        block = torch.ones(40 * MEGABYTE, dtype=torch.uint8)
+        assert 0.9 * block.numel() < small.bytes < 100 * MEGABYTE
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [({"avx512_f": True}, "float32"), ({"avx512_bf16": True}, "bfloat16")]
+)
+def test_auto_precision_needs_real_instructions(monkeypatch, flags, expected):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
+    assert resolve_precision("auto", CPU) == expected
+
+
+def test_rounding_frozen_weights_once_changes_no_output(tiny):
+    model, _ = load_backbone(tiny("bart", init_std=0.3), "SEQ_2_SEQ_LM")
+    trained = model.requires_grad_(False).model.encoder.layers[0].fc1.requires_grad_()
+    ids = torch.tensor([[0, 9, 8, 7, 2]])
+    with autocast("bfloat16", CPU):
+        before = model(input_ids=ids, labels=ids).logits
+        place(model, "bfloat16", CPU)
+        assert torch.equal(model(input_ids=ids, labels=ids).logits, before)
+    assert model.lm_head.weight.dtype == torch.bfloat16
+    assert trained.weight.dtype == model.get_input_embeddings().weight.dtype == torch.float32
+
+
+@pytest.mark.parametrize(
+    ("preset", "given", "limits"),
+    [
+        ("quick", {}, (1000, 100)),
+        ("quick", {"max_steps": 500}, (4000, 100)),
+        ("quick", {"epochs": 1}, (None, 100)),
+        ("quick", {"limit": 300}, (300, 300)),
+        ("quick", {"limit": 300, "eval_limit": 0}, (300, None)),
+        ("paper", {}, (None, None)),
+    ],
+)
+def test_a_preset_never_withholds_rows_that_training_would_reach(preset, given, limits):
+    assert row_limits(Options(backbone="plbart", **given), preset) == limits
+
+
+def test_the_budget_of_train_grows_with_the_data():
+    settings = resolve_settings(Options(backbone="plbart"), "standard", get_task("concode"), "float32")
+    assert (settings.steps(40), settings.steps(8000)) == (300, 5000)
+
+
+def test_without_a_terminal_progress_is_logged_with_time_left_and_text_stays_text(capsys, monkeypatch):
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
+    monitor = progress.Monitor()
+    with monitor.bar("training", 10, start=4) as update:
+        update(5, "loss 1.5")
+    monitor.note("[red]a\x1b[2Jb")
+    logged, noted = capsys.readouterr().err.splitlines()
+    assert logged.startswith("training 5/10, 0:00:")
+    assert logged.endswith(" left loss 1.5")
+    assert noted == "[red]a\\x1b[2Jb"
+
+
+def test_help_loads_no_torch():
+    script = (
+        "import sys; from peft_struct.cli import main\n"
+        "for name in ('bench', 'train', 'predict'): main([name, '--help'], standalone_mode=False)\n"
+        "sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

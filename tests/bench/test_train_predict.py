@@ -1,0 +1,137 @@
+import json
+import shutil
+
+import pytest
+from peft import AutoPeftModelForSeq2SeqLM
+from transformers import AutoModelForSeq2SeqLM
+
+from peft_struct.bench.prediction import predict
+from peft_struct.bench.settings import Options
+from peft_struct.bench.training import train_adapter
+from tests.bench.folders import snapshot
+
+
+def answers(result):
+    return [json.loads(line) for line in result.stdout.splitlines()]
+
+
+@pytest.fixture(scope="module")
+def adapter(cli, short, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("train") / "mon adaptateur"
+    assert f"Wrote the adapter to {folder}" in cli("train", *short, "--out", folder).stdout
+    return folder
+
+
+def test_train_writes_a_stock_adapter(adapter):
+    assert set(snapshot(adapter)) == {
+        "README.md",
+        "adapter_config.json",
+        "adapter_model.safetensors",
+        "peft_struct.json",
+    }
+    assert AutoPeftModelForSeq2SeqLM.from_pretrained(adapter).active_peft_config.num_virtual_tokens == 4
+
+
+def test_train_again_keeps_the_adapter_and_other_settings_are_refused(cli, short, adapter):
+    before = snapshot(adapter)
+    cli("train", *short, "--out", adapter)
+    assert (
+        "method was pass-tuning, now lora"
+        in cli("train", *short, "--method", "lora", "--out", adapter, status=1).stderr
+    )
+    assert "has no results.json" in cli("bench", *short, "--out", adapter, status=1).stderr
+    assert snapshot(adapter) == before
+
+
+def test_a_diverged_training_gives_one_line_and_no_usable_adapter(cli, short, tmp_path):
+    command = ("train", *short, "--method", "lora", "--out", tmp_path)
+    assert cli(*command, "--learning-rate", 1e30, "--quiet", status=1).stderr.startswith("Error: diverged")
+    assert "has no peft_struct.json" in cli("predict", tmp_path, stdin="int f() { }", status=1).stderr
+    cli(*command)  # as the message advises
+
+
+@pytest.mark.parametrize(
+    ("family", "kind"), [("bart", "generation"), ("llama", "generation"), ("roberta", "classification")]
+)
+def test_a_few_rows_are_learned_and_come_back_from_the_folder(tiny, tables, tmp_path, family, kind):
+    train = tables[kind] / "train.jsonl"
+    spread = {"init_std" if family == "bart" else "initializer_range": 0.2}
+    options = Options(
+        backbone=tiny(family, **spread),
+        data=tables[kind],
+        max_steps=120,
+        batch_size=12,
+        learning_rate=0.02,
+        target_length=16,
+        beams=2,
+        precision="float32",
+    )
+    folder, _ = train_adapter(options, method="full", out=tmp_path, quiet=True)
+    rows = [json.loads(line) for line in train.read_text().splitlines()]
+    assert [item.prediction for item in predict(folder, train)] == [
+        row.get("target", row.get("label")) for row in rows
+    ]
+    if family == "bart":
+        assert AutoModelForSeq2SeqLM.from_pretrained(folder).config.model_type == "bart"
+
+
+def test_a_file_a_folder_and_standard_input_give_the_same(cli, adapter, tmp_path, monkeypatch):
+    code = "class A {\n  int size() {\n    return 1;\n  }\n  void run(int x) {\n    x++; // </s>\n  }\n}\n"
+    (tmp_path / "A.java").write_text(code)
+    monkeypatch.chdir(tmp_path)
+    piped = answers(cli("predict", adapter, stdin=code))
+    assert [item["name"] for item in piped] == ["stdin:2", "stdin:5"]
+    for path in ("A.java", "."):
+        found = answers(cli("predict", adapter, path))
+        assert [item["name"] for item in found] == ["A.java:2", "A.java:5"]
+        assert [item["prediction"] for item in found] == [item["prediction"] for item in piped]
+    lines = cli("predict", adapter, "A.java", "--format", "text").stdout.split("\n")
+    assert len(lines) == 3
+    assert all(line.isprintable() for line in lines)
+
+
+def test_a_long_input_is_cut_and_said_to_be(cli, adapter):
+    result = cli("predict", adapter, stdin=json.dumps({"source": "int f() { " + "g(); " * 2000 + "}"}))
+    assert answers(result)[0]["cut"]
+    assert "1 of 1 inputs were cut" in result.stderr
+
+
+def test_a_moved_backbone_is_accepted_and_another_is_not(cli, adapter, tiny, tmp_path):
+    home = json.loads((adapter / "peft_struct.json").read_text())["backbone"]
+    moved = shutil.copytree(home, tmp_path / "moved")
+    command, code = ("predict", adapter), "int f() { return 1; }"
+    assert cli(*command, "--backbone", moved, stdin=code).stdout == cli(*command, stdin=code).stdout
+    assert "other weights" in cli(*command, "--backbone", tiny("bart"), stdin=code, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("adapter_model.safetensors", lambda data: data[:-20], "truncated or damaged"),
+        ("adapter_model.safetensors", None, "is missing"),
+        ("adapter_config.json", lambda data: data[:40], "cannot load the adapter"),
+        ("peft_struct.json", lambda data: data[:40], "is damaged"),
+        (
+            "peft_struct.json",
+            lambda data: data.replace(b'"format_version": 1', b'"format_version": 2'),
+            "version 2",
+        ),
+        ("peft_struct.json", lambda data: data.replace(b'"beams"', b'"rays"'), "is damaged"),
+        (
+            "peft_struct.json",
+            lambda data: json.dumps(json.loads(data) | {"training": None}).encode(),
+            "not finished",
+        ),
+        ("peft_struct.json", None, "has no peft_struct.json"),
+    ],
+)
+def test_a_damaged_adapter_gives_one_line(cli, adapter, tmp_path, name, damage, cause):
+    path = shutil.copytree(adapter, tmp_path / "copy") / name
+    if damage is None:
+        path.unlink()
+    else:
+        path.write_bytes(damage(path.read_bytes()))
+    result = cli("predict", path.parent, stdin="int f() { }", status=1)
+    [message] = result.stderr.splitlines()
+    assert cause in message
+    assert result.stdout == ""
