@@ -1,0 +1,153 @@
+"""Everything that a corpus is built from, as one stream in an order that never changes."""
+
+import gzip
+import hashlib
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from peft_struct.analysis import language_of, resolve_language
+from peft_struct.errors import InputError
+from peft_struct.tasks.lines import iter_lines
+from peft_struct.tasks.sources import MAX_FILE_BYTES, source_files
+from peft_struct.tasks.tables import Record, column_key, is_table, read_table
+
+_FUNCTION_COLUMNS = ("code", "func_code_string", "whole_func_string", "original_string", "func")
+_FILE_COLUMN = "content"
+_LANGUAGE_COLUMNS = ("language", "lang")
+_REPOSITORY_COLUMNS = ("repo", "repository_name", "repo_name")
+_PATH_COLUMNS = ("path", "func_path_in_repository")
+_COLUMNS = (*_FUNCTION_COLUMNS, _FILE_COLUMN, *_LANGUAGE_COLUMNS, *_REPOSITORY_COLUMNS, *_PATH_COLUMNS)
+_TRAINING_FILE = re.compile(r"(?:.*[_.-])?train(?:[_.-].*)?\.(?:jsonl|jsonl\.gz|parquet)", re.IGNORECASE)
+
+
+class Text(NamedTuple):
+    """One function or, if `is_file`, a file of them. `repository` is empty where it is not known."""
+
+    origin: str
+    code: str
+    language: str
+    repository: str
+    file: str
+    is_file: bool
+
+
+class Skip(NamedTuple):
+    """Something left out: the `reason` is counted, and the `name` says what and where."""
+
+    reason: str
+    name: str
+
+
+def list_files(sources: Iterable[str | Path]) -> list[Path]:
+    """The files to read. Of a folder: its source code or, if it has none, its training split's tables."""
+    files: list[Path] = []
+    for source in map(Path, sources):
+        if source.is_dir():
+            found = [source / file for file in source_files(source)] or sorted(
+                path for path in source.rglob("*") if _TRAINING_FILE.fullmatch(path.name) and path.is_file()
+            )
+            if not found:
+                raise InputError(f"{source}: no source files, and no CodeSearchNet file such as train.jsonl")
+            files += found
+        elif not source.exists():
+            raise InputError(f"{source}: no such file or folder (a Hub data set goes after --hub)")
+        elif language_of(source) or is_table(source) or _is_json_lines(source):
+            files.append(source)
+        else:
+            raise InputError(f"{source}: neither source code nor a .jsonl, .jsonl.gz, .csv or .parquet file")
+    return files
+
+
+def fingerprint(files: Sequence[Path]) -> str:
+    """Changes when a file is added, removed or edited, but not when it is only touched."""
+    digest = hashlib.sha256()
+    for file in files:
+        digest.update(f"{file.resolve()}\0".encode(errors="replace"))
+        try:
+            with file.open("rb") as stream:
+                digest.update(hashlib.file_digest(stream, "sha256").digest())
+        except OSError:
+            continue  # reading it fails again, and is then reported
+    return digest.hexdigest()[:16]
+
+
+def read_files(files: Iterable[Path], language: str | None) -> Iterator[Text | Skip]:
+    """`language` is that of rows which name none."""
+    for file in files:
+        # A name that is not UTF-8 could not be stored.
+        name = str(file).encode(errors="replace").decode()
+        try:
+            if own_language := language_of(file):
+                if file.stat().st_size > MAX_FILE_BYTES:
+                    yield Skip("file too large", f"{name}: over {MAX_FILE_BYTES:,} bytes")
+                else:
+                    yield Text(name, "\n".join(iter_lines(file)), own_language, "", name, is_file=True)
+            else:
+                records = _json_lines(file) if _is_json_lines(file) else read_table(file, _COLUMNS)
+                yield from (row if isinstance(row, Skip) else _text(row, language) for row in records)
+        except InputError as error:
+            yield Skip("unreadable file", str(error))
+        except (OSError, EOFError, zlib.error) as error:
+            yield Skip("unreadable file", f"{name}: {error}")
+
+
+def read_hub(name: str, language: str | None) -> Iterator[Text | Skip]:
+    """The training split of the data set `ID` or `ID:CONFIG`."""
+    import datasets
+
+    identifier, _, config = name.partition(":")
+    try:
+        rows = datasets.load_dataset(identifier, config or None, split="train")
+    # The failure may come from any of datasets, the Hub's client and its HTTP library.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise InputError(f"cannot fetch {name} ({cause}); download its files and pass those") from error
+    for number, row in enumerate(rows, 1):
+        yield _text(_record(f"{name}, row {number}", row), language)
+
+
+def _is_json_lines(path: Path) -> bool:
+    return path.name.lower().endswith((".jsonl", ".jsonl.gz"))
+
+
+def _json_lines(path: Path) -> Iterator[Record | Skip]:
+    """Unlike a task's reader, this one goes on after a bad line."""
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
+        for number, line in enumerate((line for chunk in stream for line in chunk.splitlines()), 1):
+            where = f"{path}, line {number}"
+            try:
+                if text := line.decode("utf-8-sig").strip():
+                    yield _record(where, json.loads(text))
+            except UnicodeDecodeError:
+                yield Skip("unreadable row", f"{where}: not UTF-8 text")
+            except (ValueError, AttributeError, RecursionError):
+                yield Skip("unreadable row", f"{where}: not a JSON object")
+
+
+def _record(where: str, row: dict[str, object]) -> Record:
+    return Record(where, {column_key(column): value for column, value in row.items()})
+
+
+def _text(record: Record, language: str | None) -> Text | Skip:
+    def cell(columns: tuple[str, ...]) -> str:
+        return next((record.text(column) for column in columns if column in record), "")
+
+    is_file = not any(column in record for column in _FUNCTION_COLUMNS)
+    if is_file and _FILE_COLUMN not in record:
+        return Skip("unreadable row", f"{record.where}: no column 'code'; {record.describe_columns()}")
+    try:
+        code, named = cell((*_FUNCTION_COLUMNS, _FILE_COLUMN)), cell(_LANGUAGE_COLUMNS).strip()
+        repository, path = cell(_REPOSITORY_COLUMNS).strip(), cell(_PATH_COLUMNS).strip()
+    except InputError as error:
+        return Skip("unreadable row", str(error))
+    if not (named := named or language_of(path) or language or ""):
+        return Skip("unknown language", f"{record.where}: the row names no language; pass --language")
+    try:
+        file = f"{repository}/{path}" if path else record.where
+        return Text(record.where, code, resolve_language(named), repository, file, is_file)
+    except InputError as error:
+        return Skip("unknown language", f"{record.where}: {error}")

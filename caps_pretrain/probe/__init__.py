@@ -1,0 +1,1 @@
+"""The perturbation probe of Equation 5. `impact.probe` is the way in."""
