@@ -13,6 +13,7 @@ from peft_struct.metrics import score
 
 ROWS = 100
 REFERENCES = [f"public int Get{n} ( ) {{ return {n} ; }}" for n in range(ROWS)]
+SETTINGS = {"preset": "quick", "steps": 40, "tune": False, "num_virtual_tokens": 32, "beams": 10}
 TRANSLATE = {
     "name": "translate:java-cs",
     "kind": "generation",
@@ -65,7 +66,7 @@ def bench_folder(folder, methods, *, references=REFERENCES, source="int get();",
         "created": "2026-01-01T00:00:00",
         "backbone": "plbart",
         "task": task,
-        "settings": {"num_virtual_tokens": 32, "beams": 10},
+        "settings": SETTINGS,
         "versions": {"torch": "2.11.0"},
         "hardware": {"cpu": "two cores"},
         "data": {
@@ -75,7 +76,7 @@ def bench_folder(folder, methods, *, references=REFERENCES, source="int get();",
             "official_test": False,
             "cut": {"train": 17, "test": 3},
             "partly_parsed": 23,
-            "train_test_overlap": 45,
+            "train_test_overlap": {"inputs": 45, "rows": 3},
             "unwritable_targets": 0,
         }
         | dict(data),
@@ -127,7 +128,16 @@ def test_every_form_gives_the_scores_costs_and_data(tmp_path):
         "pass-tuning": [right_on(70), right_on(72)],
         "prefix": ["the loss diverged at step 3"],
     }
-    tuning = [{"method": "lora", "learning_rate": 0.0007}]
+    tuning = [
+        {
+            "method": "lora",
+            "learning_rate": 7e-4,
+            "status": "finished",
+            "metrics": {"exact_match": 8},
+            "chosen": True,
+        },
+        {"method": "lora", "learning_rate": 0.5, "status": "failed", "metrics": {}, "chosen": False},
+    ]
     folder = bench_folder(tmp_path, methods, tuning=tuning)
     html, markdown = pages(folder)
     for text in (html.text, markdown.text, words(folder)):
@@ -135,6 +145,7 @@ def test_every_form_gives_the_scores_costs_and_data(tmp_path):
             "translate:java-cs on plbart",
             "lora 2 42.00 ± 2.83",
             "A score without ± comes from one seed",
+            "training steps: 40; learning rates not tuned",
             "pass-tuning +29.00",
             "prefix 0 of 1 failed failed",
             "prefix 0 the loss diverged at step 3",
@@ -143,7 +154,7 @@ def test_every_form_gives_the_scores_costs_and_data(tmp_path):
             "train 10,295, validation 499, test 100",
             "length limit train 17, test 3",
             "partly parsed 23",
-            "also in train 45",
+            "also in train by input 45, by input and answer 3",
             "The test split has no answers.",
             "Training loss",
             REFERENCES[0],
@@ -152,7 +163,7 @@ def test_every_form_gives_the_scores_costs_and_data(tmp_path):
     for page in (html, markdown):
         for expected in (
             "lora 0 0.001 40.00 1.5 GB",
-            "lora 0.0007",
+            "lora 0.0007 8.00 chosen lora 0.5 failed",
             "settings.beams 10",
             "order:4",
             "ab" * 32,
@@ -224,7 +235,7 @@ def test_the_papers_figure_needs_its_backbone_and_split(tmp_path, backbone, offi
     changes = {
         "backbone": backbone,
         "data": {"official_test": official},
-        "settings": {"num_virtual_tokens": tokens},
+        "settings": SETTINGS | {"num_virtual_tokens": tokens},
     }
     text = words(bench_folder(tmp_path, {"pass-tuning": [REFERENCES]}, **changes))
     assert ("Pass-Tuning paper" in text) == (figure is not None)
@@ -263,6 +274,13 @@ def test_classes_are_shown_by_name(tmp_path):
     assert "reference clone lora, seed 0 no full, seed 0 clone" in text
     assert "F1 against LoRA" in text
     assert "full +100.00" in text
+
+
+def test_codebleu_is_shown_with_its_parts(tmp_path):
+    task = TRANSLATE | {"metrics": ["bleu", "codebleu"]}
+    text = words(bench_folder(tmp_path, {"lora": [REFERENCES]}, task=task))
+    assert "Syntax Data flow" in text
+    assert "lora 100.00 100.00 100.00 - No reference has any data flow" in text
 
 
 def test_the_widest_tables_fit_80_columns_with_no_figure_split(tmp_path):

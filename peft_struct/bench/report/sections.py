@@ -25,6 +25,7 @@ _DATA_COUNTS = {
     "train_test_overlap": "Test rows also in train",
     "unwritable_targets": "Targets the tokenizer cannot write",
 }
+_COUNT_NAMES = {"inputs": "by input", "rows": "by input and answer"}
 
 
 @dataclass
@@ -116,8 +117,11 @@ def _scores(summary: Summary) -> Section:
         note = "Mean ± standard deviation over seeds."
         if min(seeds) == 1:
             note += " A score without ± comes from one seed."
+    settings = summary.results["settings"]
+    rates = "chosen on validation data" if settings["tune"] else "not tuned"
+    budget = f"Preset {settings['preset']}; training steps: {settings['steps']:,}; learning rates {rates}."
     header = ["Method", "Seeds", *(METRICS[key].title for key in keys)]
-    return Section("Scores", header, "l" + "r" * (len(keys) + 1), rows, [note])
+    return Section("Scores", header, "l" + "r" * (len(keys) + 1), rows, [note, budget])
 
 
 def _failures(summary: Summary) -> Section:
@@ -218,7 +222,7 @@ def _sizes(summary: Summary) -> Section:
             ]
         )
     header = ["Method", "Trainable", "Share", "Adapter size", "Peak memory"]
-    notes = ["Peak memory is the highest of a method's runs."] if rows else []
+    notes = ["Peak memory is the most that a run used above the level at its start."] if rows else []
     return Section("Size", header, "lrrrr", rows, notes)
 
 
@@ -240,19 +244,18 @@ def _speed(summary: Summary) -> Section:
 
 def _counts(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{name} {_counts(count)}" for name, count in value.items())
+        return ", ".join(f"{_COUNT_NAMES.get(name, name)} {_counts(count)}" for name, count in value.items())
     return f"{value:,}" if isinstance(value, int) else _plain(value)
 
 
 def _data(summary: Summary) -> Section:
     data = summary.results["data"]
     rows = [[label, _counts(data[key])] for key, label in _DATA_COUNTS.items() if data.get(key) is not None]
-    notes = list(data.get("notes") or ())
-    if not data.get("official_test"):
-        notes.append(
-            "This is not a whole official test split, so the scores do not compare with published ones."
-        )
-    return Section("Data", ["What", "Count"], "ll", rows, notes)
+    return Section("Data", ["What", "Count"], "ll", rows, data["notes"])
+
+
+def _headline(run: dict[str, Any], summary: Summary) -> str:
+    return f"{run['metrics'][summary.headline]:.2f}" if run["status"] == "finished" else "failed"
 
 
 def _runs(summary: Summary) -> Section:
@@ -261,7 +264,7 @@ def _runs(summary: Summary) -> Section:
             run["method"],
             str(run["seed"]),
             _show(run.get("learning_rate"), "{:g}".format),
-            f"{run['metrics'][summary.headline]:.2f}" if run["status"] == "finished" else "failed",
+            _headline(run, summary),
             _show(run.get("peak_memory_bytes"), _bytes),
             _show(run.get("train_seconds"), _duration),
         ]
@@ -273,10 +276,17 @@ def _runs(summary: Summary) -> Section:
 
 
 def _tuning(summary: Summary) -> Section:
-    trials = [dict(_flatten("", trial)) for trial in summary.results.get("tuning") or ()]
-    header = list(dict.fromkeys(key for trial in trials for key in trial))
-    rows = [[trial.get(key, MISSING) for key in header] for trial in trials]
-    return Section("Learning-rate search", header, "l" * len(header), rows)
+    rows = [
+        [
+            trial["method"],
+            f"{trial['learning_rate']:g}",
+            _headline(trial, summary),
+            "chosen" if trial["chosen"] else "",
+        ]
+        for trial in summary.results["tuning"]
+    ]
+    header = ["Method", "Learning rate", f"{METRICS[summary.headline].title} on validation", "Choice"]
+    return Section("Learning-rate search", header, "lrrl", rows)
 
 
 def _plain(value: Any) -> str:

@@ -26,6 +26,7 @@ _RESULT_KEYS = (
     "data",
     "signatures",
     "runs",
+    "tuning",
 )
 
 
@@ -65,10 +66,10 @@ class Summary:
         self.results = read_json(self.folder / "results.json", FORMAT_VERSION, _RESULT_KEYS)
         self.task = self.results["task"]
         self.headline: str = self.task["metrics"][0]
-        runs = self.results["runs"]
+        runs = sorted(self.results["runs"], key=lambda run: run["seed"])
         self.methods = [
             Method(name, [run for run in runs if run["method"] == name])
-            for name in dict.fromkeys(run["method"] for run in runs)
+            for name in dict.fromkeys(run["method"] for run in self.results["runs"])
         ]
         self.scored = [method for method in self.methods if method.finished]
 

@@ -22,7 +22,12 @@ def print_report(folder: str | Path, console: Console | None = None) -> None:
     console = console or Console()
     summary = Summary(folder)
     sample = [
-        Section(f"Sample: {sample.title.lower()}", [], "ll", [list(pair) for pair in sample.texts])
+        Section(
+            f"Sample: {sample.title.lower()}",
+            [],
+            "ll",
+            [[label, " ".join(text.split())] for label, text in sample.texts],
+        )
         for sample in sections.samples(summary)[:1]
     ]
     losses = _losses(summary, "_.-=*#" if console.options.ascii_only else "▁▂▃▄▅▆▇█")
@@ -34,6 +39,12 @@ def print_report(folder: str | Path, console: Console | None = None) -> None:
 def _text(text: str, console: Console, style: str = "") -> Text:
     """Wrap users' text so that neither rich nor the terminal acts on it, in characters the terminal has."""
     return Text(visible(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)
+
+
+def _is_tight(section: Section, width: int) -> bool:
+    """Whether a table of figures, such as four metrics with their spreads, needs narrower gaps to fit."""
+    widths = [max(map(len, column)) for column in zip(section.header, *section.rows, strict=False)]
+    return "l" not in section.align[1:] and sum(widths) + 2 * (len(widths) - 1) > width
 
 
 def _print_section(section: Section, console: Console) -> None:

@@ -2,8 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from peft_struct import analysis
-from peft_struct.analysis import SyntaxTree
+from peft_struct.analysis import SyntaxTree, analyze, grammar_of
 
 Flow = tuple[int, str, tuple[int, ...]]
 
@@ -15,21 +14,30 @@ def data_flow_match(prediction: SyntaxTree, reference: SyntaxTree) -> tuple[int,
 
 
 def _flows(tree: SyntaxTree) -> Counter[Flow]:
-    """One (variable, relation, source variables) for each occurrence of a variable at an end of an edge.
+    """One (name, relation, source names) for each leaf that a value flows from or to.
 
-    Variables are numbered in order of appearance, so that renaming them changes nothing.
+    Names are numbered in order of appearance, so that renaming changes nothing.
     """
-    found = analysis.analyze(tree)
+    analysis = analyze(tree)
     operands = defaultdict(list)
-    for read, defined in found.computed_from:
+    for read, defined in analysis.computed_from:
         operands[defined].append(read)
-    uses = {use for _, use in found.data_flow}
-    leaves = sorted({leaf for edge in (*found.data_flow, *found.computed_from) for leaf in edge})
+    uses = {use for _, use in analysis.data_flow}
+    linked = {leaf for edge in (*analysis.data_flow, *analysis.computed_from) for leaf in edge}
+    leaves = sorted(linked | _repeated_names(tree))
     numbers: dict[str, int] = {}
-    variable = {leaf: numbers.setdefault(tree.text(leaf), len(numbers)) for leaf in leaves}
+    name = {leaf: numbers.setdefault(tree.text(leaf), len(numbers)) for leaf in leaves}
     flows: Counter[Flow] = Counter()
     for leaf in leaves:
-        sources = tuple(sorted({variable[read] for read in operands[leaf]}))
+        sources = tuple(sorted({name[read] for read in operands[leaf]}))
         relation = "computed_from" if sources else "comes_from" if leaf in uses else "origin"
-        flows[variable[leaf], relation, sources] += 1
+        flows[name[leaf], relation, sources] += 1
     return flows
+
+
+def _repeated_names(tree: SyntaxTree) -> set[int]:
+    """Fields and methods have no definition in a bare function, yet published scores count their repeats."""
+    kinds = grammar_of(tree.language).identifiers - {"type_identifier"}
+    names = {leaf: tree.text(leaf) for leaf in tree.leaves if tree.kinds[leaf] in kinds}
+    counts = Counter(names.values())
+    return {leaf for leaf, name in names.items() if counts[name] > 1}
