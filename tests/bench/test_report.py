@@ -248,7 +248,9 @@ def test_users_text_stays_text(tmp_path):
     )
     code = f"```\n# {text}\x1b[2J"
     methods = {"lora": [[code] * ROWS], "bitfit": [text]}
-    folder = bench_folder(tmp_path, methods, source=code, backbone=text, data={"notes": [f"- {text}"]})
+    folder = bench_folder(
+        tmp_path, methods, source=code, backbone=text, data={"notes": [f"- {text}", "12. note"]}
+    )
     for page, places in zip(pages(folder), (14, 13), strict=True):
         tags = [tag for tag, _ in page.tags]
         assert page.text.count(text) == places

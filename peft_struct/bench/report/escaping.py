@@ -4,7 +4,8 @@ import re
 
 # Terminal controls, the overrides that reorder text, and surrogates, which UTF-8 cannot hold.
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= |-)|(?<=\d)[.)](?= )")
+_MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= |-)")
+_LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
 
 
 def visible(text: str) -> str:
@@ -19,6 +20,7 @@ def shorten(text: str, limit: int) -> str:
 def markdown_text(text: str) -> str:
     """Make text fit on one line of Markdown, such as a table cell, and mean only itself."""
     escaped = _MARKUP.sub(r"\\\g<0>", " ".join(visible(text).split()))
+    escaped = _LIST_NUMBER.sub(r"\1\\\2", escaped)
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 
