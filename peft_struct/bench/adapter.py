@@ -102,7 +102,10 @@ def load_trained(folder: Path, card: Card, backbone_name: str | None = None) -> 
     if card.training["trainable_parameters"]:
         _require_whole(weights)  # lacking it, peft would turn to a pickle or to the Hub
     name = backbone_name or card.backbone
-    backbone = Backbone.load(name, card.task, card.task_type)
+    with torch.random.fork_rng(devices=[]):
+        # A frozen layer that the checkpoint lacks, such as BERT's pooler, must be drawn as in training.
+        torch.default_generator.manual_seed(card.seed)
+        backbone = Backbone.load(name, card.task, card.task_type)
     if backbone.fingerprint() != card.backbone_fingerprint:
         raise InputError(
             f"{name} has other weights than the backbone that {folder} was trained on ({card.backbone}); "

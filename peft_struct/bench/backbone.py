@@ -76,7 +76,7 @@ class Backbone:
         fresh = head_modules(self.model)
         samples = {
             parameter.detach().flatten()[:FINGERPRINT_VALUES].numpy().tobytes()
-            for name, parameter in self.model.named_parameters()
+            for name, parameter in self.model.base_model.named_parameters()
             if parameter.ndim == 2 and not {*fresh, "pooler"} & {*name.split(".")}
         }
         return hashlib.sha256(b"".join(sorted(samples))).hexdigest()[:16]

@@ -18,7 +18,15 @@ from peft_struct.bench.prediction import Outputs, Predictor, score_outputs
 from peft_struct.bench.progress import Monitor
 from peft_struct.bench.ranks import Ranks, RunError, describe
 from peft_struct.bench.report import write_report
-from peft_struct.bench.results import RESULTS, open_results, run_folder, tuning_folder, write_results
+from peft_struct.bench.results import (
+    PREDICTIONS,
+    RESULTS,
+    is_kept,
+    open_results,
+    run_folder,
+    tuning_folder,
+    write_results,
+)
 from peft_struct.bench.settings import Options
 from peft_struct.bench.storage import claim, replacing
 from peft_struct.bench.training import fit
@@ -91,11 +99,11 @@ class _Grid:
     def run(self, method: str, seed: int, heading: str) -> Record:
         identity = {"method": method, "seed": seed}
         earlier = _find(self._results["runs"], identity)
-        if earlier and earlier["status"] == "finished":
+        if earlier and is_kept(self._plan.folder, earlier):
             self._monitor.note(f"{heading}, seed {seed}: finished earlier")
             return earlier
         folder = self._plan.folder / run_folder(method, seed)
-        run = {**identity, **_UNMEASURED, "loss_curve": [], "folder": folder.name}
+        run: Record = {**identity, **_UNMEASURED, "loss_curve": [], "folder": folder.name}
 
         def work() -> Record:
             if self._experiment.trains(method):
@@ -202,7 +210,7 @@ def _find(entries: list[Record], identity: Record) -> Record | None:
 
 
 def _write_predictions(folder: Path, rows: list[Example], outputs: Outputs) -> None:
-    with replacing(folder / "predictions.jsonl") as partial, partial.open("w", encoding="utf-8") as file:
+    with replacing(folder / PREDICTIONS) as partial, partial.open("w", encoding="utf-8") as file:
         for row, value in zip(rows, outputs.values, strict=True):
             record = {
                 "source": row.source,

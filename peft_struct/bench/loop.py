@@ -41,8 +41,6 @@ def optimize(
     if start:
         experiment.monitor.note(f"{experiment.monitor.heading} resumes after step {start} of {steps}")
     warmup = settings.warmup(steps)
-    for group in optimizer.param_groups:
-        group["lr"] = rate
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer,
         lambda done: min((start + done + 1) / (warmup + 1), (steps - start - done) / (steps - warmup)),

@@ -9,6 +9,7 @@ from peft_struct.errors import InputError
 
 # (model, peft task type, prefix length) to a peft config
 ConfigBuilder = Callable[[Any, str, int], Any]
+Strategy = Literal["cat", "random"]
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,10 @@ class Method:
     learning_rate: float
     trains: Literal["head", "everything", "adapter"] = "adapter"
     config: ConfigBuilder | None = None
-    retrieval: str | None = None  # the strategy that picks the exemplar, for a method that has one
+    retrieval: Strategy | None = None  # how the exemplar is picked, for a method that has one
 
 
-def _pass_tuning(retrieval: str = "cat", **options: Any) -> Method:
+def _pass_tuning(retrieval: Strategy = "cat", **options: Any) -> Method:
     return Method(
         3e-3,
         config=lambda _, task, length: peft_struct.PassTuningConfig(

@@ -8,7 +8,7 @@ from peft_struct.bench.experiment import load_data
 from peft_struct.bench.methods import DEFAULT_METHODS, resolve_methods
 from peft_struct.bench.precision import resolve_precision
 from peft_struct.bench.ranks import Ranks
-from peft_struct.bench.results import read_results
+from peft_struct.bench.results import is_kept, read_results
 from peft_struct.bench.settings import (
     Options,
     Settings,
@@ -69,5 +69,5 @@ def plan_benchmark(
         default_folder(settings, options.learning_rate, ending) if out is None else Path(out).expanduser()
     )
     results = read_results(folder, settings, tune, rates) or {"runs": []}
-    finished = {(run["method"], run["seed"]) for run in results["runs"] if run["status"] == "finished"}
+    finished = {(run["method"], run["seed"]) for run in results["runs"] if is_kept(folder, run)}
     return Plan(settings, data, folder, rates, seeds, tune, finished)

@@ -17,8 +17,8 @@ from peft_struct.tasks import Example, Input, Task, read_inputs
 from peft_struct.tasks.collation import Row, encode_input, prediction_batches
 from peft_struct.tasks.columns import Columns
 
-# Decoding one token is bound by reading the weights, so it pays to have this many hypotheses in a batch.
-HYPOTHESES = 32
+# Decoding is bound by reading the weights and keeps no activations, so its batches can be this much larger.
+DECODING_FACTOR = 4
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Predictor:
         self._precision = resolve_precision(precision or card.settings["precision"], ranks.device)
         self._beams = beams or card.settings["beams"]
         trained_on = card.settings["batch_size"] // card.settings["accumulation"]
-        hypotheses = HYPOTHESES if card.task.kind == "generation" else 1
+        hypotheses = DECODING_FACTOR * trained_on if card.task.kind == "generation" else 1
         self._batch_size = batch_size or max(trained_on, hypotheses // self._beams)
         place(self._model.eval(), self._precision, ranks.device)
 

@@ -14,6 +14,7 @@ from peft_struct.bench.storage import read_json, require_ours, require_same, req
 from peft_struct.metrics import signatures
 
 RESULTS = "results.json"
+PREDICTIONS = "predictions.jsonl"
 FORMAT_VERSION = 1
 _KEYS = ("backbone_fingerprint", "settings", "learning_rates", "data", "runs", "tuning")
 
@@ -24,6 +25,11 @@ def run_folder(method: str, seed: int) -> str:
 
 def tuning_folder(method: str) -> str:
     return f"{method}-tuning"
+
+
+def is_kept(folder: Path, run: Mapping[str, Any]) -> bool:
+    """Whether a run needs no more work. Deleting its folder asks for it again."""
+    return run["status"] == "finished" and (folder / run["folder"] / PREDICTIONS).exists()
 
 
 def read_results(

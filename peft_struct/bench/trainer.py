@@ -37,7 +37,6 @@ def run_steps(
         dataloader_pin_memory=False,
         remove_unused_columns=False,
         ddp_find_unused_parameters=True,
-        ddp_broadcast_buffers=False,
         logging_steps=1,
         logging_nan_inf_filter=False,
         save_strategy="no",

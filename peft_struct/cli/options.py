@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from peft_struct.bench.settings import PRECISIONS, PRESETS
+from peft_struct.errors import InputError
 
 POSITIVE = click.IntRange(min=1)
 
@@ -115,10 +116,14 @@ def launched() -> Iterator[bool]:
 
     from peft_struct.bench.ranks import RunError
 
-    try:
-        yield os.environ.get("RANK", "0") == "0"
-    except RunError as error:
-        raise click.ClickException(str(error)) from error
-    finally:
+    def leave() -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
+
+    try:
+        yield os.environ.get("RANK", "0") == "0"
+    except (RunError, InputError, click.ClickException) as error:
+        # Every rank raises these. After any other error, leaving could wait for ranks still at work.
+        leave()
+        raise click.ClickException(str(error)) from error
+    leave()

@@ -130,11 +130,18 @@ def test_a_folder_refuses_other_work_and_stays_as_it_was(finished, cli, tables, 
         assert cause in cli(*command, *change, status=1).stderr
     with claim(folder, "results.json"):
         assert "another process" in cli(*command, status=1).stderr
-    assert "results.json" in snapshot(folder)
     assert snapshot(folder) == before
 
     moved = shutil.copytree(tables["generation"], tmp_path / "moved")
     assert "finished earlier" in cli(*command, "--data", moved).stderr
+
+
+def test_a_deleted_run_is_made_again(finished, cli):
+    folder, command = finished
+    before = outcome(folder)
+    shutil.rmtree(folder / "lora-seed0")
+    cli(*command)
+    assert outcome(folder) == before
 
 
 def test_a_backbone_that_changed_in_place_is_noticed(cli, short, tmp_path, no_report):
