@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from caps_pretrain.corpus.extraction import Recipe, extract, keys_of
-from caps_pretrain.corpus.inputs import Skip, Text, fingerprint, list_files, read_files, read_hub
+from caps_pretrain.corpus.inputs import HELD_OUT, Skip, Text, fingerprint, list_files, read_files, read_hub
 from caps_pretrain.corpus.ledger import Ledger, open_ledger
 from caps_pretrain.corpus.shards import FORMAT_VERSION, RECORD, SKIPPED, Corpus, read_record, write_shards
 from caps_pretrain.corpus.workers import available_cores, ordered_map
@@ -44,7 +44,7 @@ def build_corpus(
     Args:
         sources: Source folders and files, CodeSearchNet files, or folders of those.
         hub: Hub data sets as `ID` or `ID:CONFIG`. Only their training splits are read.
-        exclude: Like `sources`. Their functions, such as a benchmark's test rows, are kept out.
+        exclude: Files and folders whose functions are kept out. Of a data set, the test and valid splits.
         languages: Read only these. A single one is also the language of rows that name none.
         max_chars: A longer function is cut at a statement, or else skipped.
         strip_comments: Remove comments and docstrings first.
@@ -59,16 +59,16 @@ def build_corpus(
     files = list_files([sources] if isinstance(sources, str | Path) else sources)
     if not files and not hub:
         raise InputError("name a source folder, a CodeSearchNet file or, with --hub, a data set")
-    excluded = list_files(exclude)
+    excluded = list_files(exclude, HELD_OUT)
     chosen = {resolve_language(language) for language in languages} or set(LANGUAGES)
     recipe = Recipe(
         tuple(name for name in LANGUAGES if name in chosen), max_chars, strip_comments, abstract_names
     )
     settings = asdict(recipe) | {
         "languages": list(recipe.languages),
-        "files": fingerprint(files),
+        "digest_of_sources": fingerprint(files),
         "hub": list(hub),
-        "excluded_files": fingerprint(excluded),
+        "digest_of_excluded": fingerprint(excluded),
         "validation_share": validation_share,
     }
     record: dict[str, Any] = {
@@ -125,11 +125,11 @@ def _annotate(
 
     def texts() -> Iterator[Text | Skip]:
         with monitor.bar("annotating", len(files) + len(hub)) as update:
-            for number, source in enumerate([*files, *hub], 1):
-                is_file = isinstance(source, Path)
-                yield from (
-                    read_files([Path(source)], language) if is_file else read_hub(str(source), language)
-                )
+            readers = chain(
+                (read_files([file], language) for file in files), (read_hub(name, language) for name in hub)
+            )
+            for number, reader in enumerate(readers, 1):
+                yield from reader
                 update(number, "")
 
     for results in ordered_map(work, islice(_jobs(texts()), done, None), workers):

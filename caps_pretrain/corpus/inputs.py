@@ -21,7 +21,9 @@ _LANGUAGE_COLUMNS = ("language", "lang")
 _REPOSITORY_COLUMNS = ("repo", "repository_name", "repo_name")
 _PATH_COLUMNS = ("path", "func_path_in_repository")
 _COLUMNS = (*_FUNCTION_COLUMNS, _FILE_COLUMN, *_LANGUAGE_COLUMNS, *_REPOSITORY_COLUMNS, *_PATH_COLUMNS)
-_TRAINING_FILE = re.compile(r"(?:.*[_.-])?train(?:[_.-].*)?\.(?:jsonl|jsonl\.gz|parquet)", re.IGNORECASE)
+_SPLIT_FILE = r"(?i)(?:.*[_.-])?(?:{})(?:[_.-].*)?\.(?:jsonl|jsonl\.gz|parquet)"
+TRAINING = ("train",)
+HELD_OUT = ("test", "valid", "validation", "dev")
 
 
 class Text(NamedTuple):
@@ -42,16 +44,17 @@ class Skip(NamedTuple):
     name: str
 
 
-def list_files(sources: Iterable[str | Path]) -> list[Path]:
-    """The files to read. Of a folder: its source code or, if it has none, its training split's tables."""
+def list_files(sources: Iterable[str | Path], splits: Sequence[str] = TRAINING) -> list[Path]:
+    """The files to read. Of a folder: its source code or, if it has none, the tables of `splits`."""
     files: list[Path] = []
+    table = re.compile(_SPLIT_FILE.format("|".join(splits)))
     for source in map(Path, sources):
         if source.is_dir():
             found = [source / file for file in source_files(source)] or sorted(
-                path for path in source.rglob("*") if _TRAINING_FILE.fullmatch(path.name) and path.is_file()
+                path for path in source.rglob("*") if table.fullmatch(path.name) and path.is_file()
             )
             if not found:
-                raise InputError(f"{source}: no source files, and no CodeSearchNet file such as train.jsonl")
+                raise InputError(f"{source}: no source files, and no table such as {splits[0]}.jsonl")
             files += found
         elif not source.exists():
             raise InputError(f"{source}: no such file or folder (a Hub data set goes after --hub)")

@@ -12,7 +12,7 @@ import torch
 
 from caps_pretrain.corpus import is_corpus, open_corpus
 from caps_pretrain.corpus.extraction import functions_of
-from caps_pretrain.corpus.inputs import Skip, list_files, read_files
+from caps_pretrain.corpus.inputs import HELD_OUT, Skip, list_files, read_files
 from caps_pretrain.masking import mask_id
 from caps_pretrain.probe.pairs import RELATIONS, related_pairs, unrelated_pair
 from caps_pretrain.targets.program import Program
@@ -73,7 +73,7 @@ def probe(
     """One result for each checkpoint and each relation found, and one `overall` for each checkpoint.
 
     Args:
-        data: A corpus, whose held-out functions are used, or what `build_corpus` takes.
+        data: Source files or folders. Of a corpus or a CodeSearchNet folder, the held-out part is used.
         language: Use only this language. It is also that of rows which name none.
         pairs: The most pairs for one relation. Checkpoints that share a tokenizer get the same pairs.
         max_length: Functions with more subwords are passed over.
@@ -103,7 +103,9 @@ def probe(
         measured = defaultdict(list)
         with monitor.bar("probing", len(cases)) as update:
             for done, case in enumerate(cases, 1):
-                norms = [impact(encoder, case.ids, *tokens, mask) for tokens in (case.related, case.control)]
+                norms = [
+                    impact(encoder, case.ids, one, other, mask) for one, other in (case.related, case.control)
+                ]
                 for relation in (case.relation, "overall"):
                     measured[relation].append([*norms[0], *norms[1]])
                 update(done, "")
@@ -139,7 +141,7 @@ def _functions(
                 if language in (None, each):
                     yield from ((row["code"], each) for row in corpus.rows("validation", each))
             continue
-        for text in read_files(list_files([source]), language):
+        for text in read_files(list_files([source], HELD_OUT), language):
             if isinstance(text, Skip):
                 skipped.append(text.name)
             elif language in (None, text.language):

@@ -14,6 +14,7 @@ _ADDED = re.compile(rf" (?:#|//) {_BODY}| /\* {_BODY} \*/")
 # Where the code itself holds such a comment, one more space tells it from ours.
 _TO_ESCAPE = re.compile(rb"(?<=depends on)(?= +\[control=)")
 _ESCAPED = re.compile(r"(?<=depends on) (?= +\[control=)")
+_NAME_END = re.compile(r"[\s\]]")
 _LINE_END = re.compile(rb"\r\n?|\n|\Z")
 
 
@@ -71,7 +72,8 @@ def _data(program: Program) -> dict[int, dict[str, None]]:
     found: dict[int, dict[str, None]] = defaultdict(dict)
     for leaf in sorted(program.variables):
         if leaf in reads or not (leaf in analysis.bindings or _is_overwritten(program, leaf)):
-            found[owners[leaf]][tree.text(leaf)] = None
+            # In broken PHP, one variable's node can run on over other text.
+            found[owners[leaf]][_NAME_END.split(tree.text(leaf))[0]] = None
     return found
 
 
@@ -86,7 +88,7 @@ def _is_overwritten(program: Program, leaf: int) -> bool:
 def _anchors(program: Program) -> list[tuple[int, int]]:
     """Each statement, after the byte that ends it or, if it holds statements, that ends its header."""
     tree, owners = program.tree, program.owners
-    anchors = {}
+    anchors: dict[int, int] = {}
     for statement in sorted(program.analysis.statements, reverse=True):
         anchors.setdefault(statement, tree.ends[statement])
         holder = owners[tree.parents[statement]]

@@ -54,6 +54,8 @@ def optimize(
         if scores:
             ranks.first(save_log)
 
+    stepped = saved = time.monotonic()
+
     def save() -> None:
         save_log()
         save_checkpoint(state, parameters, optimizer, history)
@@ -82,7 +84,7 @@ def optimize(
     shares = _Shares(setup, start)
     rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: settings.rate_factor(start + done))
     with monitor.bar("pre-training", settings.steps, start) as update:
-        stepped = saved = time.monotonic()
+        stepped = time.monotonic()
         run_steps(
             _SummedLoss(setup),
             shares,

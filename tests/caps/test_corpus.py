@@ -122,6 +122,15 @@ def test_excluded_functions_stay_out(tmp_path):
     assert python_function(2).strip() not in [row["code"] for row in rows(corpus)]
 
 
+def test_excluding_a_data_sets_folder_excludes_its_held_out_splits(tmp_path):
+    (tmp_path / "set").mkdir()
+    for split, lines in {"train": search_net(5), "test": search_net(2), "valid": search_net(3)[2:]}.items():
+        (tmp_path / f"set/{split}.jsonl").write_text("\n".join(lines))
+    assert skipped(build(tmp_path / "set", tmp_path / "corpus", exclude=[tmp_path / "set"])) == {
+        "excluded": 3
+    }
+
+
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_cutting_keeps_whole_statements_and_a_whole_function(language):
     tree = parse(SUMS[language], language)
@@ -178,7 +187,7 @@ def test_a_folder_is_never_reused_for_something_else(tmp_path):
     with pytest.raises(InputError, match="not empty"):
         build(project, project)
     (project / "m0.py").write_text(python_function(77))
-    with pytest.raises(InputError, match="files was"):
+    with pytest.raises(InputError, match="digest_of_sources was"):
         build(project, corpus.folder)
 
 

@@ -208,6 +208,11 @@ def test_empty_broken_and_deep_code(code):
     assert remove_dependencies(annotate_all(code, "python")["dependencies"]) == code
 
 
+def test_a_broken_php_variable_does_not_break_the_comment():
+    code = "function f($a) {\n  global $b;\n  $c = g( $b\n  return h( $c );\n}"
+    assert remove_dependencies(annotate(code, "php", "dependencies")) == code
+
+
 def test_an_unknown_objective_is_refused():
     with pytest.raises(InputError, match="choose from token-types, sememes, dependencies"):
         annotate("x", "python", "types")
