@@ -39,6 +39,7 @@ class Block:
         """How many `finally` clauses are waiting to run here."""
         self.index = -1
         self.live = False
+        """Whether it can be reached from the entry: an estimate, until the function is finished."""
 
 
 class Breakable(NamedTuple):
@@ -215,3 +216,23 @@ class Function:
         for block in self._labels.values():
             if block.index < 0:
                 self.start(block)
+        self._cut_off_dead_code()
+
+    def _cut_off_dead_code(self) -> None:
+        """Code that never runs keeps its own flow, but sends nothing into code that does."""
+        for block in self.blocks:
+            block.live = False
+        live = [self.entry]
+        self.entry.live = True
+        for block in live:
+            for successor in block.successors:
+                if not successor.live:
+                    successor.live = True
+                    live.append(successor)
+        # The copies of a `finally` share their events, and one may run where another does not.
+        running = {id(block.events) for block in live} if self.finished_cleanups else set()
+        for block in self.blocks:
+            if not block.live:
+                block.successors = [successor for successor in block.successors if not successor.live]
+                if id(block.events) in running:
+                    block.events = []

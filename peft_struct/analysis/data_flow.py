@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from enum import Enum, auto
 from typing import Any
 
-from peft_struct.analysis.control_flow import CALL, Block, Function
+from peft_struct.analysis.control_flow import CALL, Function
 from peft_struct.analysis.reaching_definitions import ADD, DEFINE, KILL, USE, Operation, reaching_definitions
 from peft_struct.analysis.scopes import Occurrence, Role, Scope, Variable
 
@@ -43,7 +43,7 @@ class _Sharing:
         chain: list[Function] = []
         for function in functions:
             chain[function.depth :] = [function]
-            overwritten = _overwritten(function) if function.depth else set()
+            unseen = None
             for occurrence in function.occurrences:
                 variable, role = occurrence.variable, occurrence.role
                 if variable is None or role in (Role.MENTION, Role.UNDEFINE):
@@ -59,7 +59,9 @@ class _Sharing:
                         self.borrowed[function].append(variable)
                         self.read_by[carrier][variable] = None
                         self.read.add(variable)
-                elif occurrence not in overwritten:
+                    continue
+                unseen = _unseen(function) if unseen is None else unseen
+                if occurrence not in unseen:
                     self.written_by[carrier].setdefault(variable, []).append(occurrence)
                     self.writers.setdefault(variable, {}).setdefault(function, []).append(occurrence)
 
@@ -73,9 +75,10 @@ def def_use_pairs(functions: Sequence[Function], bare_names_call: bool) -> list[
         if not function.occurrences and function not in sharing.borrowed:
             continue
         operations = _operations(function, sharing, bare_names_call)
+        successors = [[successor.index for successor in block.successors] for block in function.blocks]
         outside: dict[Occurrence, bool] = {}
         created: list[tuple[Function, Occurrence]] = []
-        for source, target in reaching_definitions(_live_successors(function.blocks), operations):
+        for source, target in reaching_definitions(successors, operations):
             if type(source) is Occurrence:
                 if type(target) is Occurrence:
                     pairs.append((source, target))
@@ -177,31 +180,18 @@ def _volatile(function: Function, sharing: _Sharing) -> dict[Variable, None]:
     }
 
 
-def _overwritten(function: Function) -> set[Occurrence]:
-    """Definitions that no other function can see: replaced before any call or branch."""
-    overwritten = set()
+def _unseen(function: Function) -> set[Occurrence]:
+    """Definitions that no other function can see: never run, or replaced before any call or branch."""
+    unseen = set()
     for block in function.blocks:
         latest: dict[Variable | None, Occurrence] = {}
         for event in block.events:
             if event is CALL:
                 latest = {}
             elif type(event) is Occurrence and event.role is Role.DEFINE:
-                if event.variable in latest:
-                    overwritten.add(latest[event.variable])
+                if not block.live:
+                    unseen.add(event)
+                elif event.variable in latest:
+                    unseen.add(latest[event.variable])
                 latest[event.variable] = event
-    return overwritten
-
-
-def _live_successors(blocks: Sequence[Block]) -> list[list[int]]:
-    """The graph's edges, less those by which code that never runs would flow into code that does."""
-    successors = [[successor.index for successor in block.successors] for block in blocks]
-    live, pending = {0}, [0]
-    while pending:
-        for successor in successors[pending.pop()]:
-            if successor not in live:
-                live.add(successor)
-                pending.append(successor)
-    return [
-        targets if block in live else [target for target in targets if target not in live]
-        for block, targets in enumerate(successors)
-    ]
+    return unseen

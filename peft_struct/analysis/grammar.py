@@ -18,6 +18,6 @@ class Grammar:
     """Kinds of leaf that are names."""
     aliases: tuple[str, ...] = ()
     atoms: frozenset[str] = frozenset()
-    """Kinds that are one token although the grammar gives them children."""
+    """Kinds, besides names, that are one token although the grammar gives them children."""
     wrappers: Callable[[bytes], Sequence[Wrapper]] = lambda source: (BARE,)
     """The ways to read a source, the likeliest first."""

@@ -1,11 +1,14 @@
 """Source text to a `SyntaxTree`, with tree-sitter."""
 
 import re
+from bisect import bisect_right
 from codecs import BOM_UTF8
 from functools import cache
+from itertools import repeat
 
 import tree_sitter
 
+from peft_struct.analysis.collector import collector_paused
 from peft_struct.analysis.grammar import Wrapper
 from peft_struct.analysis.languages import grammar_of, resolve_language
 from peft_struct.analysis.syntax import SyntaxTree
@@ -14,12 +17,14 @@ from peft_struct.errors import InputError
 MAX_SOURCE_BYTES = 10_000_000
 MAX_DEPTH = 20_000
 
-_COMMENTS = frozenset({"comment", "line_comment", "block_comment", "html_comment"})
+_COMMENTS = frozenset({"comment", "line_comment", "block_comment", "documentation_comment", "html_comment"})
 _LAYOUT = _COMMENTS | {"line_continuation", "\n", "\r\n"}
+_ERROR_KIND = 0xFFFF
 _LONE_CARRIAGE_RETURN = re.compile(rb"\r(?!\n)")
 _NEWLINE = re.compile(rb"\n")
 
 
+@collector_paused()
 def parse(code: str, language: str) -> SyntaxTree:
     """Parse a whole file, a bare function or a few statements. Broken code gives a `partial` tree."""
     language = resolve_language(language)
@@ -37,7 +42,8 @@ def parse(code: str, language: str) -> SyntaxTree:
     _, root, wrapper = min(readings, key=lambda reading: reading[0])
     tree = SyntaxTree(language, source, root.has_error)
     _flatten(root, wrapper, skipped, tree)
-    _number_lines(text, skipped, tree)
+    line_starts = [0, *(match.end() + skipped for match in _NEWLINE.finditer(text))]
+    tree.lines = list(map(bisect_right, repeat(line_starts), tree.starts))
     return tree
 
 
@@ -72,8 +78,22 @@ def _damage(root: tree_sitter.Node) -> int:
     return damage
 
 
+@cache
+def _vocabulary(language: str) -> tuple[dict[int, tuple[str, bool, bool]], dict[int | None, str | None]]:
+    """By the grammar's numbers: each kind's name, whether it is named and whether it is layout; each field."""
+    grammar = _load(language)
+    kinds = {_ERROR_KIND: ("ERROR", True, False)}
+    for number in range(grammar.node_kind_count):
+        kind = grammar.node_kind_for_id(number) or ""
+        kinds[number] = kind, grammar.node_kind_is_named(number), kind in _LAYOUT
+    fields = {number: grammar.field_name_for_id(number) for number in range(1, grammar.field_count + 1)}
+    return kinds, {None: None, **fields}
+
+
 def _flatten(root: tree_sitter.Node, wrapper: Wrapper, skipped: int, tree: SyntaxTree) -> None:
-    atoms = grammar_of(tree.language).atoms
+    grammar = grammar_of(tree.language)
+    atoms = grammar.atoms | grammar.identifiers
+    kind_table, field_table = _vocabulary(tree.language)
     shift = skipped - len(wrapper[0])
     size = len(tree.source)
     kinds, parents, fields, named = tree.kinds, tree.parents, tree.fields, tree.named
@@ -96,13 +116,14 @@ def _flatten(root: tree_sitter.Node, wrapper: Wrapper, skipped: int, tree: Synta
     while True:
         node = cursor.node
         assert node is not None
-        kind, start, end = node.type, node.start_byte + shift, node.end_byte + shift
+        kind, is_named, is_layout = kind_table[node.kind_id]
+        start, end = node.start_byte + shift, node.end_byte + shift
         if start < skipped:
             # The wrapper's own nodes are passed through, and what they hold moves up to the root.
             if cursor.goto_first_child():
                 ancestors.append((parent, siblings))
                 continue
-        elif kind in _LAYOUT:
+        elif is_layout:
             if kind in _COMMENTS:
                 tree.comments.append((start, min(end, size)))
         elif start < end and start < size:
@@ -112,8 +133,8 @@ def _flatten(root: tree_sitter.Node, wrapper: Wrapper, skipped: int, tree: Synta
                 tree.partial = True
             kinds.append(kind)
             parents.append(parent)
-            fields.append(cursor.field_name)
-            named.append(node.is_named)
+            fields.append(field_table[cursor.field_id])
+            named.append(is_named)
             starts.append(start)
             ends.append(end)
             siblings.append(number)
@@ -131,13 +152,3 @@ def _flatten(root: tree_sitter.Node, wrapper: Wrapper, skipped: int, tree: Synta
                 return
             cursor.goto_parent()
             parent, siblings = ancestors.pop()
-
-
-def _number_lines(text: bytes, skipped: int, tree: SyntaxTree) -> None:
-    line_starts = [match.end() + skipped for match in _NEWLINE.finditer(text)]
-    line_starts.append(len(tree.source) + 1)
-    line = 0
-    for start in tree.starts:
-        while start >= line_starts[line]:
-            line += 1
-        tree.lines.append(line + 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from peft_struct.analysis.collector import collector_paused
 from peft_struct.analysis.control_dependence import control_dependence
 from peft_struct.analysis.data_flow import def_use_pairs
 from peft_struct.analysis.languages import rules_of
@@ -40,6 +41,7 @@ class Analysis:
         return sorted(visible, key=lambda variable: variable.definitions[0])
 
 
+@collector_paused()
 def analyze(tree: SyntaxTree) -> Analysis:
     """Bind names to variables, and find data flow, control dependence and types."""
     rules = rules_of(tree.language)

@@ -30,7 +30,7 @@ def by_kind(table: Mapping[str, object]) -> dict:
     return {kind: entry for kinds, entry in table.items() for kind in kinds.split()}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rules:
     names: frozenset[str]
     """Kinds of leaf that may name a variable."""

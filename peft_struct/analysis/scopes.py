@@ -106,6 +106,7 @@ class Scope:
         self.kind = kind
         self.function = function
         self.private = private
+        self.class_name = ""
         self.names: dict[str, Variable] = {}
         self.windows: list[Window] = []
         self.occurrences: list[Occurrence] = []
@@ -118,8 +119,8 @@ class Scope:
         """The nearest function or class."""
         self.owner: Scope = parent.owner if parent and kind is not ScopeKind.CLASS else self
         """The nearest class, or else the top level."""
-        self.home: Scope = parent.home if parent and parent.home.parent else self.owner
-        """The outermost class, or else the top level: where names that nothing declares are taken to live."""
+        self.home: Scope = parent.home if parent and (parent.home.parent or function) else self.owner
+        """The outermost class outside any function, or else the top level: where names that nothing declares are taken to live."""
         if parent:
             parent.children.append(self)
 

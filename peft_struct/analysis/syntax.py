@@ -58,6 +58,11 @@ class SyntaxTree:
                     return child
         return None
 
+    def find_all(self, node: int | None, *kinds: str) -> list[int]:
+        return (
+            [] if node is None else [child for child in self.child_lists[node] if self.kinds[child] in kinds]
+        )
+
     def parts(self, node: int | None, *roles: str | None) -> list[int]:
         """The children that are not keywords or punctuation; with `roles`, those in these fields."""
         if node is None:

@@ -39,6 +39,8 @@ def variable_types(
         found[use] = name if found.get(use, name) == name else None
     types = {}
     for occurrence, variable in bound:
+        if occurrence.role is Role.UNDEFINE:
+            continue
         if name := found.get(occurrence) or variable.type:
             types[occurrence.leaf] = name
         else:

@@ -2,11 +2,15 @@
 
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
+from functools import cache
+from itertools import pairwise
 
 from peft_struct.analysis.control_flow import Block, Function
-from peft_struct.analysis.rules import Definer, Rules, Step, Steps
+from peft_struct.analysis.rules import Definer, Handler, Rules, Step, Steps
 from peft_struct.analysis.scopes import END, UNKNOWN, Occurrence, Role, Scope, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
+
+_JUMPS = ("break_statement", "continue_statement", "goto_statement")
 
 
 class Walker:
@@ -24,14 +28,8 @@ class Walker:
         """What a language works out once for the whole tree."""
 
     def walk(self) -> None:
-        tree, rules = self.tree, self.rules
-        kinds, named, child_lists = tree.kinds, tree.named, tree.child_lists
-        handlers = {
-            **dict.fromkeys(rules.names, Walker.name),
-            **dict.fromkeys(rules.containers, Walker.sequence),
-            "ERROR": Walker.fragments,
-            **rules.handlers,
-        }
+        kinds, named, child_lists = self.tree.kinds, self.tree.named, self.tree.child_lists
+        handlers = _handlers(self.rules)
         waiting: list[Iterator[Step]] = [iter((0,))]
         while waiting:
             for step in waiting[-1]:
@@ -53,16 +51,27 @@ class Walker:
         return map(self.statement, self.tree.parts(node))
 
     def fragments(self, node: int) -> Steps:
-        """What the parser could not fit together: whole statements, among loose tokens."""
-        for part in self.tree.parts(node):
-            whole = self.tree.kinds[part].endswith(("_statement", "_declaration", "_definition"))
-            yield self.statement(part) if whole else part
+        """What the parser could not fit together: whole statements, among loose tokens such as `x = f(`."""
+        kinds, reads = self.tree.kinds, self.flow.reads
+        target, first = None, 0
+        for child, following in pairwise([*self.tree.children(node), 0]):
+            whole = kinds[child].endswith(("_statement", "_declaration", "_definition"))
+            assigns = kinds[child] in self.rules.names and kinds[following] in ("=", ":=")
+            if target is not None and (whole or assigns or kinds[child] == ";"):
+                self.assign(target, Value(reads[first:]))
+                target = None
+            if assigns:
+                target, first = child, len(reads)
+            else:
+                yield self.statement(child) if whole else child
+        if target is not None:
+            self.assign(target, Value(reads[first:]))
 
     def statement(self, node: int | None) -> int | None:
         """Note that `node`, which is visited next, is a statement, unless it only holds some."""
         tree = self.tree
         if node is not None and tree.named[node] and tree.kinds[node] not in self.rules.containers:
-            if self.flow.catcher and tree.parts(node):
+            if self.flow.catcher and tree.parts(node) and tree.kinds[node] not in _JUMPS:
                 self.flow.may_raise()
             self.mark(node)
         return node
@@ -165,10 +174,13 @@ class Walker:
         kind = tree.kind(node)
         if kind in self.rules.names:
             return node
-        if own_field and kind == own_field[0] and tree.kind(tree.child(node, own_field[1])) == "this":
-            leaf = tree.child(node, own_field[2])
-            return leaf if tree.kind(leaf) in self.rules.names else None
-        return None
+        if not own_field or kind != own_field[0]:
+            return None
+        receiver, leaf = tree.child(node, own_field[1]), tree.child(node, own_field[2])
+        is_own = tree.kind(receiver) == "this" or (
+            tree.kind(receiver) in self.rules.names and tree.spelling(receiver) == self.scope.owner.class_name
+        )
+        return leaf if is_own and tree.kind(leaf) in self.rules.names else None
 
     # Values
 
@@ -211,3 +223,13 @@ class Walker:
             return None
         handler = self.rules.targets.get(self.tree.kinds[node])
         return handler(self, node, value, define) if handler and self.tree.named[node] else node
+
+
+@cache
+def _handlers(rules: Rules) -> dict[str, Handler]:
+    return {
+        **dict.fromkeys(rules.names, Walker.name),
+        **dict.fromkeys(rules.containers, Walker.sequence),
+        "ERROR": Walker.fragments,
+        **rules.handlers,
+    }

@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from peft_struct.analysis import Analysis, SyntaxTree, analyze, grammar_of, parse
+from peft_struct.analysis.collector import collector_paused
 
 EDGE_KINDS = ("child", "next_leaf", "same_name", "data_flow", "computed_from", "control")
 
@@ -20,6 +21,7 @@ class CodeGraph:
     def partial(self) -> bool:
         return self.tree.partial
 
+    @collector_paused()
     def to_dict(self) -> dict[str, Any]:
         """The graph as plain data, ready for `json.dumps`."""
         tree = self.tree
@@ -41,6 +43,7 @@ class CodeGraph:
         return {"language": tree.language, "partial": tree.partial, "nodes": nodes, "edges": edges}
 
 
+@collector_paused()
 def build_graph(code: str, language: str) -> CodeGraph:
     """The graph of a whole file, a bare function or a few statements. Broken code gives a `partial` one."""
     tree = parse(code, language)

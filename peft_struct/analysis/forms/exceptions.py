@@ -75,9 +75,7 @@ def try_statement(
 ) -> Handler:
     def handle(w: Walker, node: int) -> Steps:
         tree = w.tree
-        handlers = [
-            part for part in tree.parts(node) if tree.kinds[part] in ("catch_clause", "except_clause")
-        ]
+        handlers = tree.find_all(node, "catch_clause", "except_clause")
         cleanup, orelse = tree.find(node, "finally_clause"), tree.find(node, "else_clause")
         return attempt(w, node, body(w, node), handlers, cleanup, orelse)
 

@@ -126,10 +126,11 @@ def function(w: Walker, node: int) -> Steps:
                 yield part
 
 
-def class_body(w: Walker, node: int) -> Steps:
-    """A class whose fields are variables to its methods."""
-    with w.scoped(node, ScopeKind.CLASS):
-        yield w.tree.children(node)
+def class_body(w: Walker, node: int, declaration: int | None = None) -> Steps:
+    """A class whose fields are variables to its methods. `declaration` has its name, unless `node` does."""
+    with w.scoped(node, ScopeKind.CLASS) as scope:
+        scope.class_name = w.tree.spelling(w.tree.child(declaration or node, "name"))
+        yield w.tree.child(declaration, "parameters"), w.tree.children(node)
 
 
 def member_access(w: Walker, node: int) -> Steps | None:
@@ -141,7 +142,7 @@ def member_access(w: Walker, node: int) -> Steps | None:
 
 
 def locate_own_field(w: Walker, occurrence: Occurrence) -> None:
-    """`this.x` is the field, whatever local is called `x`."""
+    """`this.x`, like `ThisClass.x`, is the field, whatever local is called `x`."""
     parent = w.tree.parents[occurrence.leaf]
     if w.variable_leaf(parent) == occurrence.leaf:
         occurrence.variable = w.scope.owner.declare(occurrence.name)

@@ -96,7 +96,7 @@ def _function(w: Walker, node: int) -> Steps:
         function.deferred = (
             tree.fields[node] == "function" and tree.kinds[tree.parents[parent]] == "defer_statement"
         )
-        yield [part for part in tree.parts(node) if tree.kinds[part] in ("parameter_list", "ERROR")]
+        yield tree.find_all(node, "parameter_list", "ERROR")
         yield w.sequence(tree.child(node, "body"))
 
 

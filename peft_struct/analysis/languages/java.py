@@ -9,7 +9,7 @@ from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
-from peft_struct.analysis.scopes import UNKNOWN, Role, Scope, ScopeKind, Value, Variable
+from peft_struct.analysis.scopes import UNKNOWN, Role, Scope, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import by_suffix, written_in
 from peft_struct.analysis.walker import Walker
@@ -155,7 +155,7 @@ def _switch(w: Walker, node: int) -> Steps:
 
     cases = tree.parts(tree.child(node, "body"))
     for case in cases:
-        labels = [part for part in tree.parts(case) if tree.kinds[part] == "switch_label"]
+        labels = tree.find_all(case, "switch_label")
         tests = [part for label in labels for part in tree.parts(label)]
         patterns = [test for test in tests if tree.kinds[test] == "pattern"]
         guards = [part for test in tests if tree.kinds[test] == "guard" for part in tree.parts(test)]
@@ -189,12 +189,6 @@ def _enum_constant(w: Walker, node: int) -> Steps:
     yield w.tree.children(node)
     enum = w.tree.child(w.tree.parents[w.tree.parents[node]], "name")
     yield w.bind(w.tree.child(node, "name"), UNKNOWN.typed(w.tree.spelling(enum)), Walker.declare)
-
-
-def _class_body(w: Walker, node: int) -> Steps:
-    with w.scoped(node, ScopeKind.CLASS):
-        yield w.tree.child(w.tree.parents[node], "parameters")
-        yield w.tree.children(node)
 
 
 def _new_array(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str:
@@ -232,7 +226,9 @@ RULES = Rules(
             ),
             "formal_parameters inferred_parameters": variables.parameters,
             "record_declaration": lambda w, node: w.tree.parts(node, "body"),
-            "class_body interface_body enum_body annotation_type_body": _class_body,
+            "class_body interface_body enum_body annotation_type_body": lambda w, node: variables.class_body(
+                w, node, w.tree.parents[node]
+            ),
             "enum_constant": _enum_constant,
             "block": loops.block,
             "if_statement": branches.if_statement,

@@ -57,7 +57,7 @@ def _declaration(w: Walker, node: int) -> Steps:
         name, source = tree.child(declarator, "name"), tree.child(declarator, "value")
         if not is_var or source is not None:
             yield variables.store(w, name, source, _var if is_var else _let)
-        elif name is not None:
+        elif name is not None and tree.kinds[name] == "identifier":
             # A bare `var x` does nothing where it stands. The first gives `undefined` on entry.
             role = Role.MENTION if tree.text(name) in w.scope.host.names else Role.DEFINE
             w.introduce(name, w.scope.host.declare(tree.text(name)), role=role, hoisted=True)
@@ -93,11 +93,13 @@ def _function_declaration(w: Walker, node: int) -> Steps:
 def _strict(w: Walker, scope: Scope) -> bool:
     """Whether a function declared in a block stays there. Only the file and `scope` are looked at."""
     tree = w.tree
-    if not w.notes:
-        w.notes["module"] = tree.find(0, "import_statement", "export_statement") is not None
-    openings = [tree.find(body, "expression_statement") for body in (0, tree.child(scope.node, "body"))]
-    texts = [tree.spelling(tree.find(opening, "string"))[1:-1] for opening in openings]
-    return w.notes["module"] or "use strict" in texts
+    for holder in (w.root, scope):
+        if holder not in w.notes:
+            body = tree.child(holder.node, "body") or holder.node
+            opening = tree.spelling(tree.find(next(iter(tree.parts(body)), None), "string"))
+            is_module = tree.find(body, "import_statement", "export_statement") is not None
+            w.notes[holder] = is_module or opening[1:-1] == "use strict"
+    return w.notes[w.root] or w.notes[scope]
 
 
 def _named_expression(w: Walker, node: int) -> Steps:
@@ -143,6 +145,13 @@ def _call(w: Walker, node: int) -> Steps:
     if tree.child(node, "optional_chain") is None and tree.child(callee, "optional_chain") is None:
         return variables.call(w, node)
     return callee, branches.optional(w, node, tree.child(node, "arguments")), variables.call(w, None)
+
+
+def _subscript(w: Walker, node: int) -> Steps:
+    parts = w.tree.parts(node)
+    if w.tree.child(node, "optional_chain") is None:
+        return parts
+    return parts[:1], branches.optional(w, node, parts[1:])
 
 
 def _tag(w: Walker, node: int) -> Steps:
@@ -223,6 +232,7 @@ RULES = Rules(
             "assignment_expression augmented_assignment_expression": variables.assignment,
             "update_expression": variables.update,
             "call_expression": _call,
+            "subscript_expression": _subscript,
             "new_expression await_expression yield_expression": variables.call,
             "import_statement": _import,
             "export_specifier": _export_specifier,

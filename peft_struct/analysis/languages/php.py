@@ -30,7 +30,6 @@ GRAMMAR = Grammar(
     tree_sitter_php.language_php,
     extensions=(".php", ".phtml"),
     identifiers=frozenset({"name", "variable_name"}),
-    atoms=frozenset({"variable_name"}),
     wrappers=_wrappers,
 )
 
@@ -83,7 +82,11 @@ def _static(w: Walker, node: int) -> Steps:
 
 
 def _unset(w: Walker, node: int) -> Steps:
-    return variables.unpack(w, node, UNKNOWN, lambda w, leaf, value: w.assign(leaf, role=Role.UNDEFINE))
+    for part in w.tree.parts(node):
+        if w.tree.kinds[part] == "variable_name":
+            w.assign(part, role=Role.UNDEFINE)
+        else:
+            yield part
 
 
 def _list(w: Walker, node: int, value: Value, define: Definer) -> Steps:
@@ -94,6 +97,19 @@ def _list(w: Walker, node: int, value: Value, define: Definer) -> Steps:
         return
     for child, after in pairwise(children):
         yield child if tree.kinds[after] == "=>" else w.bind(child, value.element(), define)
+
+
+def _element(w: Walker, node: int, value: Value, define: Definer) -> Steps:
+    """`$a[] = $v`. Where that is the first to be heard of `$a`, such an assignment is what creates it."""
+    array = node
+    while w.tree.kinds[array] == "subscript_expression":
+        array = w.tree.children(array)[0]
+    name = w.tree.text(array) if w.tree.kinds[array] == "variable_name" else None
+    if name and name not in w.scope.names and name not in _SUPERGLOBALS and w.scope is w.scope.host:
+        w.notes[w.scope, name] = "created by an element"
+    yield node
+    if (w.scope, name) in w.notes:
+        w.assign(array, value.element().typed("array"), Role.MAY_DEFINE)
 
 
 def _parameter(w: Walker, node: int, value: Value, define: Definer) -> Steps:
@@ -139,6 +155,14 @@ def _call(w: Walker, node: int) -> Steps:
             output, (yield from w.reading(arguments)), Role.MAY_DEFINE if name == "exec" else Role.DEFINE
         )
     if name in ("die", "exit"):
+        w.flow.jump(w.flow.exit)
+
+
+def _constant(w: Walker, leaf: int) -> None:
+    """The grammar reads `exit` and `die`, without parentheses, as constants."""
+    tree = w.tree
+    stands_alone = tree.kinds[tree.parents[leaf]] in ("expression_statement", "binary_expression")
+    if stands_alone and tree.text(leaf).lower() in ("die", "exit"):
         w.flow.jump(w.flow.exit)
 
 
@@ -209,6 +233,7 @@ RULES = Rules(
         {
             "property_element": variables.ignore,
             "variable_name": _variable,
+            "name": _constant,
             "dynamic_variable_name": _dynamic_variable,
             "assignment_expression augmented_assignment_expression reference_assignment_expression": (
                 variables.assignment
@@ -245,6 +270,7 @@ RULES = Rules(
     targets=by_kind(
         {
             "list_literal": _list,
+            "subscript_expression": _element,
             "pair by_ref": variables.through(),
             "simple_parameter variadic_parameter property_promotion_parameter": _parameter,
         }

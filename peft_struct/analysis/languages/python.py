@@ -44,14 +44,14 @@ def _locate(w: Walker, occurrence: Occurrence) -> None:
 
 
 def _global(w: Walker, node: int) -> None:
-    for leaf in w.tree.parts(node):
+    for leaf in w.tree.find_all(node, "identifier"):
         variable = w.root.declare(w.tree.text(leaf))
         w.scope.expose(variable.name, variable)
         w.assign(leaf, role=Role.MENTION)
 
 
 def _nonlocal(w: Walker, node: int) -> None:
-    for leaf in w.tree.parts(node):
+    for leaf in w.tree.find_all(node, "identifier"):
         w.scope.outer_names |= {w.tree.text(leaf)}
         w.assign(leaf, role=Role.MENTION)
 
@@ -167,7 +167,7 @@ def _type_alias(w: Walker, node: int) -> Steps:
 
 def _comprehension(w: Walker, node: int) -> Steps:
     tree = w.tree
-    clauses = [part for part in tree.parts(node) if tree.kinds[part] in ("for_in_clause", "if_clause")]
+    clauses = tree.find_all(node, "for_in_clause", "if_clause")
     outermost = yield from w.reading(tree.parts(clauses[0], "right") if clauses else None)
 
     def run(position: int) -> Steps:
@@ -237,7 +237,7 @@ def _match(w: Walker, node: int) -> Steps:
     subject = yield from w.reading(tree.parts(node, "subject"))
     arms = []
     for case in tree.parts(tree.child(node, "body")):
-        patterns = [part for part in tree.parts(case) if tree.kinds[part] == "case_pattern"]
+        patterns = tree.find_all(case, "case_pattern")
         compared, captured = _pattern_names(tree, patterns)
         guard = next(iter(tree.parts(tree.child(case, "guard"))), None)
         certain = len(patterns) == 1 and tree.find(case, ",") is None and _irrefutable(tree, patterns[0])

@@ -94,6 +94,10 @@ def _call(w: Walker, node: int) -> Steps:
     tree = w.tree
     receiver, block = tree.child(node, "receiver"), tree.child(node, "block")
     method, arguments = tree.spelling(tree.child(node, "method")), tree.child(node, "arguments")
+    if receiver is None and arguments and tree.source[tree.starts[arguments]] in b"-+*&[":
+        # With `x` a local, `x -1` subtracts. The grammar cannot know, and reads a call.
+        for leaf in tree.parts(node, "method"):
+            w.use(leaf)
     if arguments is not None and tree.find(node, "&.") is not None:
         steps = receiver, branches.optional(w, node, arguments)
     else:
