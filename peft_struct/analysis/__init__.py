@@ -1,7 +1,8 @@
 """Parsing and program analysis for eight languages. See docs/code-graphs.md."""
 
 from peft_struct.analysis.languages import LANGUAGES, grammar_of, language_of, resolve_language
-from peft_struct.analysis.parsing import MAX_DEPTH, MAX_SOURCE_BYTES, parse
+from peft_struct.analysis.limits import MAX_DEPTH, MAX_EDGES, MAX_SOURCE_BYTES
+from peft_struct.analysis.parsing import parse
 from peft_struct.analysis.program import Analysis, analyze
 from peft_struct.analysis.scopes import Variable
 from peft_struct.analysis.syntax import SyntaxTree
@@ -9,6 +10,7 @@ from peft_struct.analysis.syntax import SyntaxTree
 __all__ = [
     "LANGUAGES",
     "MAX_DEPTH",
+    "MAX_EDGES",
     "MAX_SOURCE_BYTES",
     "Analysis",
     "SyntaxTree",

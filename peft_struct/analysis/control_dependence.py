@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from peft_struct.analysis.control_flow import Function
+from peft_struct.analysis.limits import check_edges
 
 
 def control_dependence(function: Function) -> list[tuple[int, int]]:
@@ -16,13 +17,16 @@ def control_dependence(function: Function) -> list[tuple[int, int]]:
 
     governors: defaultdict[int, dict[int, None]] = defaultdict(dict)
     walked: dict[int, tuple[int, int]] = {}
+    steps = 0
     for decision in decisions:
+        check_edges(steps)
         assert decision.construct is not None
         walk = construct, join = decision.construct, above[decision.index]
         for target in decision.branches:
             block = target.index
             # Cases that fall through share the rest of their walk, which is made once.
             while block != join and walked.get(block) != walk:
+                steps += 1
                 walked[block] = walk
                 governors[block][construct] = None
                 block = above[block]
@@ -35,6 +39,7 @@ def control_dependence(function: Function) -> list[tuple[int, int]]:
             governors[block] = inner | governors[cleanup.before.index]
             block = above[block]
 
+    check_edges(sum(len(governors.get(block.index, ())) for _, block in function.statements))
     return [
         (construct, statement)
         for statement, block in function.statements

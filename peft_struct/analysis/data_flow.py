@@ -8,9 +8,9 @@ closure is treated as defining a token, which reaches the later definitions and 
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any
 
 from peft_struct.analysis.control_flow import CALL, Function
+from peft_struct.analysis.limits import check_edges
 from peft_struct.analysis.reaching_definitions import ADD, DEFINE, KILL, USE, Operation, reaching_definitions
 from peft_struct.analysis.scopes import Occurrence, Role, Scope, Variable
 
@@ -66,9 +66,13 @@ class _Sharing:
                     self.writers.setdefault(variable, {}).setdefault(function, []).append(occurrence)
 
 
-def def_use_pairs(functions: Sequence[Function], bare_names_call: bool) -> list[Pair]:
+def def_use_pairs(
+    functions: Sequence[Function], bare_names_call: bool
+) -> tuple[list[Pair], list[Occurrence]]:
+    """The pairs, and the uses that may also see a value which is set outside this source."""
     sharing = _Sharing(functions)
     pairs: list[Pair] = []
+    open_uses = []
     offered: defaultdict[Capture, list[Occurrence]] = defaultdict(list)
     # Functions are in preorder, so an owner has made its offers before its closures are reached.
     for function in functions:
@@ -90,12 +94,14 @@ def def_use_pairs(functions: Sequence[Function], bare_names_call: bool) -> list[
                 outside[target] = outside.get(target, False) or source is _Outside.ENTRY
             elif target.role is Role.USE:
                 created.append((source, target))
-            else:
-                offered[source, target.variable].append(target)  # type: ignore[index]
+            elif target.variable:
+                offered[source, target.variable].append(target)
 
+        check_edges(len(pairs))
         for closure, use in created:
             if use in outside and use.variable:
                 pairs += [(definition, use) for definition in sharing.written_by[closure][use.variable]]
+                check_edges(len(pairs))
         for use, from_entry in outside.items():
             variable = use.variable
             if variable is None or variable.function == function.number:
@@ -105,11 +111,14 @@ def def_use_pairs(functions: Sequence[Function], bare_names_call: bool) -> list[
                     (definition, use)
                     for definition in offered[sharing.carriers[function, variable], variable]
                 ]
+            if variable not in sharing.defined_by_owner and from_entry:
+                open_uses.append(use)
             comes_back = from_entry and variable in sharing.defined_by_owner
             for writer, definitions in sharing.writers.get(variable, {}).items():
                 if writer is not function or comes_back:
                     pairs += [(definition, use) for definition in definitions]
-    return pairs
+            check_edges(len(pairs))
+    return pairs, open_uses
 
 
 def _operations(function: Function, sharing: _Sharing, bare_names_call: bool) -> list[list[Operation]]:
@@ -122,7 +131,7 @@ def _operations(function: Function, sharing: _Sharing, bare_names_call: bool) ->
         if block is function.entry:
             operations += [(ADD, variable, _Outside.ENTRY) for variable in sharing.borrowed.get(function, ())]
         # The volatile variables that no call has been seen to touch since they were defined in this block.
-        fresh: Any = volatile
+        fresh = volatile
         for event in block.events:
             if type(event) is Occurrence:
                 variable, role = event.variable, event.role

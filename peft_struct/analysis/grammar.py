@@ -21,3 +21,5 @@ class Grammar:
     """Kinds, besides names, that are one token although the grammar gives them children."""
     wrappers: Callable[[bytes], Sequence[Wrapper]] = lambda source: (BARE,)
     """The ways to read a source, the likeliest first."""
+    respell: Callable[[bytes], tuple[bytes, list[tuple[int, int]]]] | None = None
+    """For valid code that the grammar rejects: the same code at the same offsets, and its comments."""

@@ -1,6 +1,7 @@
 """Source text to a `SyntaxTree`, with tree-sitter."""
 
 import re
+import time
 from bisect import bisect_right
 from codecs import BOM_UTF8
 from functools import cache
@@ -11,14 +12,13 @@ import tree_sitter
 from peft_struct.analysis.collector import collector_paused
 from peft_struct.analysis.grammar import Wrapper
 from peft_struct.analysis.languages import grammar_of, resolve_language
+from peft_struct.analysis.limits import MAX_DEPTH, MAX_SOURCE_BYTES, PARSE_SECONDS, PARSE_SECONDS_PER_BYTE
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.errors import InputError
 
-MAX_SOURCE_BYTES = 10_000_000
-MAX_DEPTH = 20_000
-
 _COMMENTS = frozenset({"comment", "line_comment", "block_comment", "documentation_comment", "html_comment"})
 _LAYOUT = _COMMENTS | {"line_continuation", "\n", "\r\n"}
+_CHUNK = 2048
 _ERROR_KIND = 0xFFFF
 _LONE_CARRIAGE_RETURN = re.compile(rb"\r(?!\n)")
 _NEWLINE = re.compile(rb"\n")
@@ -32,15 +32,20 @@ def parse(code: str, language: str) -> SyntaxTree:
     skipped = len(BOM_UTF8) if source.startswith(BOM_UTF8) else 0
     text = _LONE_CARRIAGE_RETURN.sub(b"\n", source[skipped:])
 
-    parser = tree_sitter.Parser(_load(language))
+    deadline = time.thread_time() + PARSE_SECONDS + PARSE_SECONDS_PER_BYTE * len(text)
     readings = []
     for wrapper in grammar_of(language).wrappers(text):
-        root = parser.parse(wrapper[0] + text + wrapper[1]).root_node
+        root = _read(wrapper[0] + text + wrapper[1], language, deadline)
         readings.append((_damage(root), root, wrapper))
         if not root.has_error:
             break
     _, root, wrapper = min(readings, key=lambda reading: reading[0])
-    tree = SyntaxTree(language, source, root.has_error)
+    comments: list[tuple[int, int]] = []
+    if root.has_error and (respell := grammar_of(language).respell):
+        respelled, blanked = respell(text)
+        if respelled != text and not (mended := _read(respelled, language, deadline)).has_error:
+            root, comments = mended, [(start + skipped, end + skipped) for start, end in blanked]
+    tree = SyntaxTree(language, source, root.has_error, comments=comments)
     _flatten(root, wrapper, skipped, tree)
     line_starts = [0, *(match.end() + skipped for match in _NEWLINE.finditer(text))]
     tree.lines = list(map(bisect_right, repeat(line_starts), tree.starts))
@@ -65,6 +70,17 @@ def _load(language: str) -> tree_sitter.Language:
     return tree_sitter.Language(grammar_of(language).load())
 
 
+def _read(text: bytes, language: str, deadline: float) -> tree_sitter.Node:
+    def chunk(offset: int, point: tree_sitter.Point) -> bytes:
+        # An early end to the text is what stops the parser.
+        return text[offset : offset + _CHUNK] if time.thread_time() < deadline else b""
+
+    root = tree_sitter.Parser(_load(language)).parse(chunk).root_node
+    if time.thread_time() >= deadline:
+        raise InputError(f"the source is too tangled to parse as {language} within the time limit")
+    return root
+
+
 def _damage(root: tree_sitter.Node) -> int:
     """The bytes that the parser could not place, plus the tokens that it made up."""
     damage = 0
@@ -80,7 +96,7 @@ def _damage(root: tree_sitter.Node) -> int:
 
 @cache
 def _vocabulary(language: str) -> tuple[dict[int, tuple[str, bool, bool]], dict[int | None, str | None]]:
-    """By the grammar's numbers: each kind's name, whether it is named and whether it is layout; each field."""
+    """By the grammar's numbers: each kind's name, whether it is named and whether it is layout; fields."""
     grammar = _load(language)
     kinds = {_ERROR_KIND: ("ERROR", True, False)}
     for number in range(grammar.node_kind_count):

@@ -6,6 +6,7 @@ from peft_struct.analysis.collector import collector_paused
 from peft_struct.analysis.control_dependence import control_dependence
 from peft_struct.analysis.data_flow import def_use_pairs
 from peft_struct.analysis.languages import rules_of
+from peft_struct.analysis.limits import check_edges
 from peft_struct.analysis.scopes import Role, Scope, Variable, resolve_names
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import variable_types
@@ -48,7 +49,7 @@ def analyze(tree: SyntaxTree) -> Analysis:
     walker = Walker(tree, rules)
     walker.walk()
     resolve_names(walker.root, tree.starts, rules.first_assignment_declares)
-    pairs = def_use_pairs(walker.functions, rules.bare_names_call)
+    pairs, open_uses = def_use_pairs(walker.functions, rules.bare_names_call)
 
     occurrences = [occurrence for function in walker.functions for occurrence in function.occurrences]
     # The sort is stable, so a leaf that is read and then written, as in `x += 1`, stays in that order.
@@ -68,6 +69,7 @@ def analyze(tree: SyntaxTree) -> Analysis:
         elif occurrence.role in (Role.DEFINE, Role.MAY_DEFINE):
             variable.definitions.append(leaf)
             computed_from.update([(read.leaf, leaf) for read in occurrence.value.reads if read.variable])
+            check_edges(len(computed_from))
 
     return Analysis(
         tree,
@@ -76,7 +78,7 @@ def analyze(tree: SyntaxTree) -> Analysis:
         data_flow=sorted({(definition.leaf, use.leaf) for definition, use in pairs}),
         computed_from=sorted(computed_from),
         control=sorted({edge for function in walker.functions for edge in control_dependence(function)}),
-        types=variable_types(tree, rules, occurrences, pairs),
+        types=variable_types(tree, rules, occurrences, pairs, open_uses),
         statements=sorted(walker.statement_scopes),
         _scopes=scopes,
     )

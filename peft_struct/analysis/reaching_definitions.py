@@ -5,6 +5,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
 from typing import Any
 
+from peft_struct.analysis.limits import check_edges
+
 USE, DEFINE, ADD, KILL = range(4)
 """`DEFINE` replaces the definitions that hold; `ADD` joins them."""
 
@@ -32,6 +34,7 @@ def reaching_definitions(
             if operation == USE:
                 if variable in local:
                     pairs += [(definition, item) for definition in local[variable]]
+                    check_edges(len(pairs))
                 if variable not in killed:
                     exposed[variable].append((block, item))
             elif operation == ADD:
@@ -57,8 +60,9 @@ def reaching_definitions(
         reaching = _solve(successors, generated, survivors)
         for variable, offset, definitions in batch:
             mask = (1 << len(definitions)) - 1
-            for block, use in exposed[variable]:
-                bits = reaching[block] >> offset & mask
+            found = [(reaching[block] >> offset & mask, use) for block, use in exposed[variable]]
+            check_edges(len(pairs) + sum(bits.bit_count() for bits, _ in found))
+            for bits, use in found:
                 while bits:
                     bit = bits.bit_length() - 1
                     bits ^= 1 << bit

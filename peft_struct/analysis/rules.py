@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 if TYPE_CHECKING:
     from peft_struct.analysis.scopes import Occurrence, Value, Variable
@@ -25,8 +25,8 @@ def words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def by_kind(table: Mapping[str, object]) -> dict:
-    """Spread a table whose keys each list several node kinds."""
+def by_kind(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Spread a table whose keys each list several node kinds, or other words."""
     return {kind: entry for kinds, entry in table.items() for kind in kinds.split()}
 
 

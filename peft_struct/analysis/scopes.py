@@ -120,7 +120,7 @@ class Scope:
         self.owner: Scope = parent.owner if parent and kind is not ScopeKind.CLASS else self
         """The nearest class, or else the top level."""
         self.home: Scope = parent.home if parent and (parent.home.parent or function) else self.owner
-        """The outermost class outside any function, or else the top level: where names that nothing declares are taken to live."""
+        """Where undeclared names live: the outermost class that is in no function, or the top."""
         if parent:
             parent.children.append(self)
 

@@ -12,6 +12,7 @@ def variable_types(
     rules: Rules,
     occurrences: Sequence[Occurrence],
     pairs: Sequence[tuple[Occurrence, Occurrence]],
+    open_uses: Sequence[Occurrence],
 ) -> dict[int, str]:
     """The known types by leaf. Also fills in `Variable.type`."""
     bound = [(occurrence, variable) for occurrence in occurrences if (variable := occurrence.variable)]
@@ -34,6 +35,7 @@ def variable_types(
         for occurrence, variable in bound
         if occurrence.role is not Role.USE
     }
+    found |= dict.fromkeys(open_uses)
     for definition, use in pairs:
         name = found[definition]
         found[use] = name if found.get(use, name) == name else None

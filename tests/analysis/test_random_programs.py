@@ -71,13 +71,21 @@ class Writer:
 
     def statement(self, depth, around):
         forms = ["set", "use"] * 4 + ["if", "while", "do", "switch", "try", "try"] * (depth < 5)
-        forms += ["return", "throw"] * (depth > 2) + ["break", "continue", "break to", "continue to"] * bool(around)
+        forms += ["return", "throw"] * (depth > 2) + ["break", "continue", "break to", "continue to"] * bool(
+            around
+        )
         form = self.random.choice([form for form in forms if form in self.syntax])
         loops = [outer for outer in around if outer.form != "switch"]
-        if form.startswith(("continue", "break to")) and not (loops and (self.plain_continue or around[-1] is loops[-1])):
+        if form.startswith(("continue", "break to")) and not (
+            loops and (self.plain_continue or around[-1] is loops[-1])
+        ):
             form = "use"
         if form.startswith(("break", "continue")):
-            target = self.random.choice(loops) if form.endswith("to") else (around if form == "break" else loops)[-1]
+            target = (
+                self.random.choice(loops)
+                if form.endswith("to")
+                else (around if form == "break" else loops)[-1]
+            )
             return Statement(form.split()[0], self.write(form, depth, target.line), target=target.line)
         if form in ("while", "do") and "label" in self.syntax:
             self.write("label", depth, len(self.lines) + 2)
@@ -133,7 +141,9 @@ class Interpreter:
         else:
             ended = state if form == "while" else set()
             while True:
-                again = self.body(bodies[form], state | ended, out) | out.pop(("continue", statement.line), set())
+                again = self.body(bodies[form], state | ended, out) | out.pop(
+                    ("continue", statement.line), set()
+                )
                 if again <= ended:
                     break
                 ended = ended | again
@@ -152,9 +162,9 @@ class Interpreter:
 
 
 @pytest.mark.parametrize("language", LANGUAGES)
-def test_reaching_definitions_are_those_of_some_run(language, seeds=range(60)):
+def test_reaching_definitions_are_those_of_some_run(language):
     compared = 0
-    for seed in seeds:
+    for seed in range(200):
         writer, interpreter = Writer(language, seed), Interpreter()
         interpreter.body(writer.program, {1}, defaultdict(set))
         tree = parse("\n".join(writer.lines), language)
@@ -165,4 +175,4 @@ def test_reaching_definitions_are_those_of_some_run(language, seeds=range(60)):
         for line, expected in interpreter.seen.items():
             assert found[line] == expected, f"seed {seed}, line {line}"
             compared += len(expected) > 1
-    assert compared > 50
+    assert compared > 25

@@ -190,9 +190,10 @@ RULES = Rules(
     handlers=by_kind(
         {
             "preproc_def preproc_function_def preproc_include preproc_call attribute_specifier "
-            "attribute_declaration type_definition parameter_list gnu_asm_goto_list": variables.ignore,
+            "attribute_declaration parameter_list gnu_asm_goto_list": variables.ignore,
             _PREPROCESSOR_BRANCHES: _preprocessor_branch,
             "declaration": _declaration,
+            "type_definition field_declaration": lambda w, node: w.tree.parts(node, "type"),
             "struct_specifier union_specifier enum_specifier": lambda w, node: w.tree.parts(node, "body"),
             "enumerator": lambda w, node: variables.store(
                 w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.declare, "int"

@@ -288,8 +288,9 @@ RULES = Rules(
     tuples=words("tuple_expression"),
     handlers=by_kind(
         {
-            "using_directive extern_alias_directive attribute_list global_attribute generic_name qualified_name "
-            "alias_qualified_name nullable_type pointer_type tuple_type ref_type function_pointer_type "
+            "using_directive extern_alias_directive attribute_list global_attribute generic_name "
+            "qualified_name alias_qualified_name nullable_type pointer_type tuple_type ref_type "
+            "function_pointer_type "
             "type_parameter_list type_parameter_constraints_clause explicit_interface_specifier type_pattern "
             "delegate_declaration enum_declaration preproc_if preproc_pragma preproc_define preproc_undef": (
                 variables.ignore
@@ -349,7 +350,8 @@ RULES = Rules(
         {
             "integer_literal": _number,
             "real_literal": by_suffix("double", f="float", m="decimal"),
-            "string_literal verbatim_string_literal raw_string_literal interpolated_string_expression": "string",
+            "string_literal verbatim_string_literal raw_string_literal": "string",
+            "interpolated_string_expression": "string",
             "character_literal": "char",
             "boolean_literal": "bool",
             "object_creation_expression cast_expression default_expression": written_in("type"),

@@ -32,6 +32,12 @@ _CONVERSIONS = words(
 _KEYED_BY_VALUE = words("map_type array_type slice_type implicit_length_array_type")
 
 
+def _type(w: Walker, node: int | None) -> Steps:
+    """The only expressions in a type are the lengths of arrays."""
+    for part in w.tree.parts(node):
+        yield part if w.tree.fields[part] == "length" else _type(w, part)
+
+
 def _declarer(w: Walker, node: int) -> Definer:
     """What defines the left side of `node`, whose operator is `:=` or `=`."""
     if w.tree.find(node, ":=") is None:
@@ -70,6 +76,7 @@ def _paired(targets: list[int], value: Value) -> Iterator[tuple[int, Value]]:
 
 def _specification(w: Walker, node: int) -> Steps:
     tree = w.tree
+    yield _type(w, tree.child(node, "type"))
     value = yield from w.evaluate(tree.child(node, "value"))
     for leaf, item in _paired(tree.parts(node, "name"), value):
         item = item.typed(tree.spelling(tree.child(node, "type")))
@@ -91,6 +98,7 @@ def _parameters(w: Walker, node: int) -> None:
 
 def _function(w: Walker, node: int) -> Steps:
     tree = w.tree
+    yield [_type(w, part) for part in tree.parts(node, "parameters", "result")]
     with w.function(node) as function:
         parent = tree.parents[node]
         function.deferred = (
@@ -108,6 +116,11 @@ def _call(w: Walker, node: int) -> Steps:
         short = tree.ends[callee] - tree.starts[callee] <= len("log.Fatalln")
         if short and _NEVER_RETURN.fullmatch(tree.text(callee)):
             w.flow.throw()
+
+
+def _composite(w: Walker, node: int) -> Steps:
+    written = w.tree.child(node, "type")
+    return _type(w, written), _literal(w, w.tree.child(node, "body"), written)
 
 
 def _literal(w: Walker, node: int | None, written: int | None) -> Steps:
@@ -213,18 +226,16 @@ RULES = Rules(
     tuples=words("expression_list"),
     handlers=by_kind(
         {
-            "package_clause import_declaration type_declaration function_type struct_type interface_type": (
-                variables.ignore
-            ),
+            "package_clause import_declaration": variables.ignore,
+            "type_declaration function_type struct_type interface_type": _type,
+            "true false nil iota": variables.if_declared,
             "type_identifier package_identifier": variables.if_declared,
             "qualified_type": lambda w, node: w.tree.parts(node, "package"),
             "var_spec const_spec": _specification,
             "short_var_declaration assignment_statement receive_statement": _assignment,
             "inc_statement dec_statement": variables.update,
             "call_expression": _call,
-            "composite_literal": lambda w, node: _literal(
-                w, w.tree.child(node, "body"), w.tree.child(node, "type")
-            ),
+            "composite_literal": _composite,
             "function_declaration method_declaration func_literal": _function,
             "parameter_list": _parameters,
             "block": loops.block,

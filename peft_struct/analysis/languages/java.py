@@ -213,8 +213,8 @@ RULES = Rules(
     logic=words("binary_expression unary_expression"),
     handlers=by_kind(
         {
-            "package_declaration import_declaration module_declaration modifiers annotation marker_annotation "
-            "receiver_parameter": variables.ignore,
+            "package_declaration import_declaration module_declaration modifiers annotation "
+            "marker_annotation receiver_parameter": variables.ignore,
             "local_variable_declaration field_declaration constant_declaration": _declaration,
             "assignment_expression": variables.assignment,
             "update_expression": variables.update,

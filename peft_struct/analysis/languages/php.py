@@ -36,7 +36,14 @@ GRAMMAR = Grammar(
 
 _SUPERGLOBALS = words("$GLOBALS $_COOKIE $_ENV $_FILES $_GET $_POST $_REQUEST $_SERVER $_SESSION")
 # The library functions that are commonly called for what they store in an argument, and its position.
-_OUTPUTS = {"preg_match": 2, "preg_match_all": 2, "parse_str": 1, "exec": 1, "openssl_sign": 1}
+_OUTPUTS = by_kind(
+    {
+        "exec openssl_sign parse_str": 1,
+        "preg_match preg_match_all proc_open similar_text": 2,
+        "str_ireplace str_replace": 3,
+        "preg_replace preg_replace_callback": 4,
+    }
+)
 
 
 def _locate(w: Walker, occurrence: Occurrence) -> None:
@@ -99,17 +106,21 @@ def _list(w: Walker, node: int, value: Value, define: Definer) -> Steps:
         yield child if tree.kinds[after] == "=>" else w.bind(child, value.element(), define)
 
 
-def _element(w: Walker, node: int, value: Value, define: Definer) -> Steps:
-    """`$a[] = $v`. Where that is the first to be heard of `$a`, such an assignment is what creates it."""
-    array = node
-    while w.tree.kinds[array] == "subscript_expression":
-        array = w.tree.children(array)[0]
-    name = w.tree.text(array) if w.tree.kinds[array] == "variable_name" else None
+def _assignment(w: Walker, node: int) -> Steps:
+    """Where `$a[] = $v` is the first to be heard of `$a`, such assignments are what define it."""
+    tree = w.tree
+    array = left = tree.child(node, "left")
+    while tree.kind(array) == "subscript_expression":
+        array = tree.parts(array)[0] if tree.parts(array) else None
+    name = tree.text(array) if array and array != left and tree.kinds[array] == "variable_name" else None
     if name and name not in w.scope.names and name not in _SUPERGLOBALS and w.scope is w.scope.host:
         w.notes[w.scope, name] = "created by an element"
-    yield node
-    if (w.scope, name) in w.notes:
-        w.assign(array, value.element().typed("array"), Role.MAY_DEFINE)
+    if array and (w.scope, name) in w.notes:
+        yield left
+        value = yield from w.reading(tree.child(node, "right"))
+        w.assign(array, value.typed("array"), Role.MAY_DEFINE)
+    else:
+        yield variables.assignment(w, node)
 
 
 def _parameter(w: Walker, node: int, value: Value, define: Definer) -> Steps:
@@ -235,9 +246,8 @@ RULES = Rules(
             "variable_name": _variable,
             "name": _constant,
             "dynamic_variable_name": _dynamic_variable,
-            "assignment_expression augmented_assignment_expression reference_assignment_expression": (
-                variables.assignment
-            ),
+            "assignment_expression": _assignment,
+            "augmented_assignment_expression reference_assignment_expression": (variables.assignment),
             "update_expression": variables.update,
             "global_declaration": _global,
             "static_variable_declaration": _static,
@@ -270,7 +280,6 @@ RULES = Rules(
     targets=by_kind(
         {
             "list_literal": _list,
-            "subscript_expression": _element,
             "pair by_ref": variables.through(),
             "simple_parameter variadic_parameter property_promotion_parameter": _parameter,
         }

@@ -14,12 +14,32 @@ from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import by_suffix
 from peft_struct.analysis.walker import Walker
 
+_LAYOUT_TOKEN = re.compile(
+    rb"""(?s)('''|\"""|'|")(?:\\.|[^\\])*?(?:\1|\\?\Z)|\\\r?\n|#[^\r\n]*|[\[({})\]\r\n]"""
+)
+
+
+def _respell(source: bytes) -> tuple[bytes, list[tuple[int, int]]]:
+    """The grammar takes a line or comment that is less indented for a block's end, even inside brackets."""
+    text, comments, depth = bytearray(source), [], 0
+    for match in _LAYOUT_TOKEN.finditer(source):
+        first = source[match.start()]
+        depth += (first in b"([{") - (first in b")]}")
+        if first in b"#":
+            comments.append(match.span())
+        if first in b"#" or (depth > 0 and first in b"\\\r\n"):
+            text[match.start() : match.end()] = b" " * len(match[0])
+    # Where brackets do not match, the code is broken, and joining its lines would break more of it.
+    return (source, []) if depth else (bytes(text), comments)
+
+
 GRAMMAR = Grammar(
     tree_sitter_python.language,
     extensions=(".py", ".pyi", ".pyw"),
     aliases=("py", "python3"),
     identifiers=frozenset({"identifier"}),
     atoms=frozenset({"string_content"}),
+    respell=_respell,
 )
 
 
