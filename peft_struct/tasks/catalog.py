@@ -10,6 +10,7 @@ from peft_struct.tasks.records import Task
 
 DEFAULT_TASK = "summarize:stdlib"
 CODE_METRICS = ("bleu", "exact_match", "codebleu")
+TEXT_METRICS = ("smoothed_bleu", "bleu", "exact_match")
 LABEL_METRICS = ("accuracy", "precision", "recall", "f1")
 
 

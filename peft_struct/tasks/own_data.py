@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from peft_struct.errors import InputError
-from peft_struct.tasks.catalog import CODE_METRICS, LABEL_METRICS, summarization
+from peft_struct.tasks.catalog import CODE_METRICS, LABEL_METRICS, TEXT_METRICS, summarization
 from peft_struct.tasks.columns import candidate_names, find_column, require_column, with_task_columns
 from peft_struct.tasks.functions import strip_documentation
 from peft_struct.tasks.labels import infer_labels, is_truth_value, parse_label
@@ -77,6 +77,15 @@ def _gives_away(source: str, target: str | int) -> bool:
     return count_words(str(target)) >= MIN_WORDS and hide_summary(source, str(target)) != source
 
 
+def _is_in_documentation(row: Example, language: str) -> bool:
+    """Whether a target that its source gives away is a summary, and not code to be extracted or edited."""
+    code, target = strip_documentation(row.source, language), str(row.target)
+    # After a fix of one operator, the target has all of its source's words, those of the comments too.
+    return not any(
+        hide_summary(code, text) != code for text in (target, strip_documentation(target, language))
+    )
+
+
 def _new_task(kind: Kind, given: Description, train: list[Example], path: Path) -> Task:
     if kind != "generation":
         labels = tuple(given.labels) or infer_labels(
@@ -88,15 +97,14 @@ def _new_task(kind: Kind, given: Description, train: list[Example], path: Path) 
     head = train[:_ROWS_INSPECTED]
     leaky = [row for row in head if _gives_away(row.source, row.target)]
     if language := given.language:
-        # A target in a docstring or comment is a summary; one in the code itself is there to be extracted.
-        if not all(_gives_away(strip_documentation(row.source, language), row.target) for row in leaky):
+        if any(_is_in_documentation(row, language) for row in leaky):
             return summarization(language)
     elif given.kind is None and len(leaky) > len(head) / 2:
         raise InputError(
             f"{path}: most sources contain their targets; pass --language to have docstrings and "
             "comments removed, or --task generation to train on the rows as they are"
         )
-    return Task(kind, kind, given.language, None, ("smoothed_bleu", "bleu", "exact_match"), 320, 256)
+    return Task(kind, kind, given.language, None, TEXT_METRICS, 320, 256)
 
 
 def read_own_data(data: Path, given: Description) -> Splits:

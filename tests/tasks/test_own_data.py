@@ -124,3 +124,11 @@ def test_exemplars_need_a_language(tmp_path):
 def test_a_mistake_is_explained(tmp_path, content, options, message):
     with pytest.raises(InputError, match=message):
         load_task(data=write(tmp_path / "a.csv", content), **options)
+
+
+def test_a_fix_of_one_operator_in_commented_code_is_not_taken_for_a_summary(tmp_path):
+    sources = [f"def f{n}(a, b):\n{'    # compare' if n == 3 else ''}\n    return a < b" for n in range(20)]
+    rows = [{"source": code, "target": code.replace("<", "<=")} for code in sources]
+    data = load_task(data=write_table(tmp_path / "fixes.jsonl", rows), language="python")
+    assert data.task.name == "generation"
+    assert {row.source for row in all_rows(data)} == set(sources)
