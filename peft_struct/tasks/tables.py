@@ -14,6 +14,7 @@ from peft_struct.tasks.lines import MAX_TEXT_CHARS, iter_lines
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
+_HEADER_CHARS = 100_000  # within the csv module's own limit on a cell
 
 
 def column_key(name: str) -> str:
@@ -109,13 +110,17 @@ def _read_json(path: Path, wanted: Collection[str]) -> Iterator[Record]:
 def _find_header(lines: list[str], wanted: Collection[str]) -> tuple[int, str]:
     """The index of the header, which may lie under a title, and the separator that it uses."""
 
-    def fit(candidate: tuple[int, str]) -> tuple[int, int, int]:
-        index, separator = candidate
-        names = [column_key(name.strip(' "')) for name in lines[index].split(separator)]
-        return len(set(names).intersection(wanted)), -index, len(names)
-
-    filled = [index for index, line in enumerate(lines) if line.strip()]
-    return max(((index, mark) for index in filled for mark in _SEPARATORS), key=fit, default=(0, ","))
+    fits = []
+    for index, line in enumerate(lines):
+        for mark in _SEPARATORS if line.strip() else ():
+            cells = next(csv.reader([line[:_HEADER_CHARS]], delimiter=mark, skipinitialspace=True))
+            names = [column_key(cell) for cell in cells if cell.strip()]
+            fits.append((len(set(names).intersection(wanted)), -index, len(names), -_SEPARATORS.index(mark)))
+        # Past this point come rows, whose code may list more of the wanted names than the header does.
+        if any(known and (width > 1 or line.count('"') % 2) for known, _, width, _ in fits):
+            break
+    _, index, _, mark_index = max(fits, default=(0, 0, 0, 0))
+    return -index, _SEPARATORS[-mark_index]
 
 
 def _csv_rows(path: Path, wanted: Collection[str]) -> Iterator[tuple[int, list[str]]]:

@@ -63,3 +63,11 @@ def test_a_cell_may_pass_the_csv_modules_own_limit(tmp_path):
 def test_a_fault_is_named_with_its_place(tmp_path, name, content, message):
     with pytest.raises(InputError, match=message):
         cells(write(tmp_path / name, content))
+
+
+@pytest.mark.parametrize("other", [{}, {"id": "7"}])
+@pytest.mark.parametrize("code", ["def f(self, input, target, w):\n  pass", "f(a, input, target, b)"])
+def test_code_that_lists_column_names_is_not_taken_for_the_header(tmp_path, code, other):
+    path = write_table(tmp_path / "a.csv", [{**other, "code": text} for text in ("a", code, "b")])
+    records = read_table(path, ("code", "input", "target"))
+    assert [record.text("code") for record in records] == ["a", code, "b"]
