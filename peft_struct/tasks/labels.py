@@ -43,8 +43,14 @@ def parse_label(value: object, labels: Sequence[str], where: str) -> int:
         return names.index(spelling)
     # With classes named 1 and 2, a 0 is a mistake rather than an index.
     if all(name in _TRUTH or not name.lstrip("-").isdecimal() for name in names):
-        if len(names) == 2 and (polarity := _polarity(spelling)) is not None:
-            return polarity
+        if len(names) == 2:
+            # By meaning where both names have one, since the user may have put `0` or `clean` second.
+            poles, polarity = [_polarity(name) for name in names], _polarity(spelling)
+            is_index = spelling.isdecimal() and not _TRUTH.keys() & names
+            if set(poles) == {0, 1} and polarity is not None and not is_index:
+                return poles.index(polarity)
+            if spelling in _TRUTH:
+                return _TRUTH[spelling]
         if spelling in map(str, range(len(names))):
             return int(spelling)
     raise InputError(f"{where}: the label {str(value)[:40]!r} is not one of {', '.join(labels[:20])}")

@@ -43,3 +43,15 @@ def test_classes_are_ordered_with_the_positive_second(values, labels):
 def test_one_class_is_refused():
     with pytest.raises(InputError, match="at least two different labels"):
         infer_labels(["a", "A"], "here")
+
+
+def test_another_spelling_keeps_its_meaning_when_the_classes_are_reversed():
+    assert [parse_label(value, ("1", "0"), "here") for value in ("true", "no")] == [0, 1]
+    assert [parse_label(value, ("true", "false"), "here") for value in ("1", "0")] == [0, 1]
+    assert [parse_label(value, ("buggy", "clean"), "here") for value in ("0", "1", "safe")] == [0, 1, 1]
+
+
+@pytest.mark.parametrize("value", ["duplicate", "none"])
+def test_a_third_class_is_not_merged_into_one_of_two(value):
+    with pytest.raises(InputError, match="is not one of feature, bug"):
+        parse_label(value, ("feature", "bug"), "here")
