@@ -9,9 +9,10 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
-@click.option("--task", help="The task whose metrics to use, such as translate:java-cs or clone.")
+@click.option("--task", help="The task whose metrics to use, such as translate:java-cs or classification.")
 @click.option("--predictions", required=True, type=_FILE, help="The file to score.")
 @click.option("--references", required=True, type=_FILE, help="The file of right answers.")
+@click.option("--column", metavar="NAME", help="The column of right answers, if those are in a table.")
 @click.option("--metrics", metavar="A,B", help="Metrics in place of the task's, such as bleu,codebleu.")
 @click.option("--language", help="The code's language for CodeBLEU, in place of the task's.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, from metric to score.")
@@ -19,6 +20,7 @@ def command(
     task: str | None,
     predictions: Path,
     references: Path,
+    column: str | None,
     metrics: str | None,
     language: str | None,
     as_json: bool,
@@ -31,7 +33,7 @@ def command(
     from peft_struct.tasks.answers import score_files
 
     keys = (metrics or "").lower().replace(",", " ").split()
-    result = score_files(predictions, references, task=task, metrics=keys, language=language)
+    result = score_files(predictions, references, task=task, metrics=keys, language=language, column=column)
     if "codebleu" in result.scores and "codebleu_data_flow" not in result.scores:
         click.echo(
             "No reference has any data flow, so CodeBLEU is the mean of the other three parts.", err=True

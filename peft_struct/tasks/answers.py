@@ -8,7 +8,7 @@ from typing import NamedTuple
 from peft_struct.errors import InputError
 from peft_struct.metrics import score, signatures
 from peft_struct.metrics.scoring import get_metric
-from peft_struct.tasks.catalog import BENCHMARKS, get_task
+from peft_struct.tasks.catalog import BENCHMARKS, CODE_METRICS, LABEL_METRICS, TEXT_METRICS, get_task
 from peft_struct.tasks.columns import DEFAULT_COLUMNS
 from peft_struct.tasks.labels import infer_labels, parse_label
 from peft_struct.tasks.lines import iter_lines, pair_lines
@@ -45,10 +45,16 @@ def score_files(
     task: str | None = None,
     metrics: Sequence[str] = (),
     language: str | None = None,
+    column: str | None = None,
 ) -> FileScores:
     """Score a file of predictions with a task's metrics, or with those named. See docs/metrics.md."""
-    known = get_task(task) if task else None
-    keys = list(metrics or (known.metrics if known else ()))
+    by_kind = {
+        "generation": CODE_METRICS if language else TEXT_METRICS,
+        "classification": LABEL_METRICS,
+        "pair": LABEL_METRICS,
+    }.get((task or "").strip().lower(), ())
+    known = get_task(task) if task and not by_kind else None
+    keys = list(metrics or (known.metrics if known else by_kind))
     if not keys:
         raise InputError("say what to score: give --task or --metrics")
     kinds = {get_metric(key).takes_labels for key in keys} | ({bool(known.labels)} if known else set())
@@ -63,7 +69,13 @@ def score_files(
     own_column = BENCHMARKS[known.name].columns[1:2] if known and known.name in BENCHMARKS else ()
     columns = (*own_column, *DEFAULT_COLUMNS["label" if labelled else "target"], "target")
     predicted = _read(Path(predictions), ("prediction", *columns), labelled, prose)
-    expected = _read(Path(references), ("reference", *columns), labelled, prose)
+    if column and not is_table(Path(references)):
+        raise InputError(f"{references} is not a table, so it has no column {column!r}")
+    expected = (
+        list(_table_answers(Path(references), (column,)))
+        if column
+        else _read(Path(references), ("reference", *columns), labelled, prose)
+    )
     if not any(answer.text for answer in expected):
         raise InputError(f"{references} has no references")
 

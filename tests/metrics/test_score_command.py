@@ -172,3 +172,16 @@ def test_scores_are_the_same_under_any_hash_seed_and_load_no_torch(tmp_path):
     imported = {line.split("|")[-1].strip() for line in results[0].stderr.splitlines()}
     assert "numpy" in imported
     assert not {"torch", "transformers", "datasets"} & imported
+
+
+@pytest.mark.parametrize(("task", "key"), [("Classification", "accuracy"), ("generation", "exact_match")])
+def test_your_own_table_is_scored_by_its_kind_and_column(tmp_path, task, key):
+    table, lines = tmp_path / "rows.csv", tmp_path / "predicted.txt"
+    table.write_text("label,Verdict\nx,accept\ny,reject\n")
+    lines.write_text("accept\naccept\n")
+    options = ["--task", task, "--predictions", str(lines), "--column", "verdict", "--json"]
+    result = CliRunner().invoke(main, ["score", *options, "--references", str(table)])
+    assert json.loads(result.stdout)[key] == 50
+    assert (
+        "is not a table" in CliRunner().invoke(main, ["score", *options, "--references", str(lines)]).stderr
+    )
