@@ -1,13 +1,15 @@
 import io
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 
 import pytest
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from peft_struct.bench.report import print_report, write_report
+from peft_struct.bench.report import print_report, sections, write_report
+from peft_struct.bench.report.summary import Summary
 from peft_struct.errors import InputError
 from peft_struct.metrics import score
 
@@ -323,3 +325,18 @@ def test_damaged_predictions_are_named(tmp_path, damage, message):
     path.write_text(damage(path.read_text()))
     with pytest.raises(InputError, match=f"run-1.*{message}"):
         print_report(tmp_path)
+
+
+@pytest.mark.parametrize("deleted", [["lora"], ["full"], ["lora", "full"]])
+def test_a_run_whose_folder_was_deleted_keeps_its_score(tmp_path, deleted):
+    bench_folder(tmp_path, {"lora": [REFERENCES], "full": [REFERENCES]})
+    for run in json.loads((tmp_path / "results.json").read_text())["runs"]:
+        if run["method"] in deleted:
+            shutil.rmtree(tmp_path / run["folder"])
+    summary = Summary(tmp_path)
+    scores, against_lora, *_ = sections.findings(summary)
+    assert [row[0] for row in scores.rows] == ["lora", "full"]
+    assert against_lora.notes == [
+        f"Not compared, since a run's predictions were deleted: {', '.join(deleted)}."
+    ]
+    assert bool(sections.samples(summary)) == (len(deleted) == 1)

@@ -79,7 +79,7 @@ def samples(summary: Summary) -> list[Sample]:
         if row.get("second") is not None:
             texts.append(("second input", row["second"]))
         texts.append(("reference", answer(row["reference"])))
-        for method in summary.scored:
+        for method in summary.predicted:
             prediction = summary.predictions[method.name][0][index]
             texts.append((f"{method.name}, seed {method.finished[0]['seed']}", answer(prediction)))
         found.append(Sample(f"Test row {index + 1:,}", texts))
@@ -161,8 +161,10 @@ def _against_lora(summary: Summary) -> Section:
             "A method is ahead or behind only if its interval excludes 0. "
             "With one seed, the interval covers the choice of rows alone."
         )
-    elif summary.scored and BASELINE not in summary.predictions:
+    elif summary.scored and all(method.name != BASELINE for method in summary.scored):
         notes.append("LoRA has no finished run here, so there is no comparison.")
+    if deleted := [method.name for method in summary.scored if method not in summary.predicted]:
+        notes.append(f"Not compared, since a run's predictions were deleted: {', '.join(deleted)}.")
     header = ["Method", "Difference", f"{CONFIDENCE:.0%} interval", "p", "Verdict"]
     return Section(f"{METRICS[summary.headline].title} against LoRA", header, "lrrrl", rows, notes)
 

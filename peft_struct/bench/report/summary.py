@@ -72,16 +72,24 @@ class Summary:
             for name in dict.fromkeys(run["method"] for run in self.results["runs"])
         ]
         self.scored = [method for method in self.methods if method.finished]
+        # A run's folder may have been deleted, to save space. Its scores still stand.
+        self.predicted = [
+            method
+            for method in self.scored
+            if all(self._predictions_file(run).exists() for run in method.finished)
+        ]
 
     @cached_property
     def test_rows(self) -> list[dict[str, Any]]:
         """The rows that were scored, each with its `source`, `second` and `reference`."""
-        return list(_read_rows(self._predictions_file(self.scored[0].finished[0]))) if self.scored else []
+        if not self.predicted:
+            return []
+        return list(_read_rows(self._predictions_file(self.predicted[0].finished[0])))
 
     @cached_property
     def predictions(self) -> dict[str, list[list[Any]]]:
         """For each method, one list of predictions a finished run."""
-        return {method.name: [self._predictions(run) for run in method.finished] for method in self.scored}
+        return {method.name: [self._predictions(run) for run in method.finished] for method in self.predicted}
 
     def sample_rows(self) -> list[int]:
         """Evenly spaced rows, so that the choice favours no method."""
@@ -106,7 +114,7 @@ class Summary:
                     num_labels=len(self.task.get("labels") or ()) or None,
                 ),
             )
-            for method in self.scored
+            for method in self.predicted
             if method.name != BASELINE
         ]
 
@@ -117,7 +125,7 @@ class Summary:
         path = self._predictions_file(run)
         pairs = [(row["reference"], row["prediction"]) for row in _read_rows(path)]
         if [reference for reference, _ in pairs] != [row["reference"] for row in self.test_rows]:
-            first = self._predictions_file(self.scored[0].finished[0])
+            first = self._predictions_file(self.predicted[0].finished[0])
             raise InputError(f"{path} and {first} hold different test rows, so their runs cannot be compared")
         return [prediction for _, prediction in pairs]
 
