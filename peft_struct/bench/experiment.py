@@ -40,7 +40,9 @@ class Experiment:
         return self.has_head or METHODS[method].trains != "head"
 
 
-def load_data(options: Options, preset: str, ranks: Ranks) -> tuple[Settings, TaskData]:
+def load_data(
+    options: Options, preset: str, ranks: Ranks, *, needs_test: bool = True
+) -> tuple[Settings, TaskData]:
     limit, eval_limit = row_limits(options, preset)
     data = load_task(
         options.task,
@@ -52,6 +54,7 @@ def load_data(options: Options, preset: str, ranks: Ranks) -> tuple[Settings, Ta
         language=options.language,
         target_language=options.target_language,
         labels=options.labels,
+        needs_test=needs_test,
     )
     return resolve_settings(
         options, preset, data.task, resolve_precision(options.precision, ranks.device)

@@ -139,7 +139,11 @@ def predict(
     monitor = Monitor(quiet=quiet or not ranks.is_first)
     card = Card.read(folder)
     notes: list[str] = []
-    items = ranks.first(lambda: read_inputs(inputs, card.task, columns=columns, notes=notes))
+    items = ranks.first(
+        lambda: read_inputs(
+            inputs, card.task, columns=columns, training_columns=card.settings["columns"], notes=notes
+        )
+    )
     for note in notes:
         monitor.note(note)
     if precision == "auto" and card.settings["precision"] == "float32":

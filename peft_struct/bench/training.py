@@ -53,7 +53,7 @@ def train_adapter(
     if out is not None:
         ranks.first(lambda: require_ours(Path(out).expanduser(), CARD))
     ranks.each(lambda: locate(options.backbone))
-    settings, data = ranks.each(lambda: load_data(options, preset, ranks))
+    settings, data = ranks.each(lambda: load_data(options, preset, ranks, needs_test=False))
     folder = (
         Path(out).expanduser() if out is not None else default_folder(settings, rate, f"{method}-seed{seed}")
     )

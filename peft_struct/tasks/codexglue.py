@@ -28,9 +28,18 @@ def find_folder(benchmark: Benchmark, data: Path) -> Path | None:
     # CodeXGLUE's repository keeps each task's files in data/ or dataset/.
     for root in (data, data / "data", data / "dataset"):
         for folder in (*(root / relative for relative in below), root):
-            if folder.is_dir() and "train" in _files(folder, benchmark):
+            train = _files(folder, benchmark).get("train") if folder.is_dir() else None
+            if train and (folder != root or _is_benchmarks_own(train, benchmark)):
                 return folder
     return None
+
+
+def _is_benchmarks_own(train: Path, benchmark: Benchmark) -> bool:
+    """Any project may have a train.jsonl or a train.txt, so the name alone says little."""
+    if benchmark.layout == "pairs":
+        return train.with_name("data.jsonl").exists()
+    first = next(read_table(train, benchmark.columns), None) if benchmark.layout == "records" else None
+    return first is None or all(column in first for column in benchmark.columns)
 
 
 def _read_parallel(path: Path, split: str, benchmark: Benchmark) -> list[Example]:

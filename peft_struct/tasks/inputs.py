@@ -32,12 +32,28 @@ class Input:
     second: str | None = None
 
 
-def _from_records(records: Iterable[Record], task: Task, chosen: Mapping[str, str]) -> Iterator[Input]:
+@dataclass(frozen=True)
+class _Naming:
+    """The columns named for this table, and those that were named in training."""
+
+    chosen: Mapping[str, str]
+    trained: Mapping[str, str]
+
+    def candidates(self, task: Task) -> list[str]:
+        return [*self.trained.values(), *candidate_names(self.chosen, task)]
+
+    def settled(self, task: Task, record: Record) -> dict[str, str]:
+        # Training's answer column stays named, so that no default takes it for the source.
+        kept = {part: name for part, name in self.trained.items() if name in record}
+        return with_task_columns({**kept, **self.chosen}, task, record)
+
+
+def _from_records(records: Iterable[Record], task: Task, naming: _Naming) -> Iterator[Input]:
     parts = ("source", "second") if task.kind == "pair" else ("source",)
     columns: list[str] = []
     for record in records:
         if not columns:
-            named = with_task_columns(chosen, task, record)
+            named = naming.settled(task, record)
             columns = [require_column(record, part, named) for part in parts]
         yield Input(":".join(record.where.rsplit(", line ", 1)), *map(record.text, columns))
 
@@ -52,12 +68,12 @@ def _from_text(lines: list[str], name: str, task: Task, as_code: bool) -> list[I
     return [Input(f"{name}:{number}", line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
 
 
-def _from_standard_input(task: Task, chosen: Mapping[str, str]) -> list[Input]:
+def _from_standard_input(task: Task, naming: _Naming) -> list[Input]:
     lines = list(decode_lines(sys.stdin.buffer, _STANDARD_INPUT))
     opening = "".join(next((line for line in lines if line.strip()), "").split())
-    if chosen or task.kind == "pair" or opening.startswith(('{"', '[{"')):
+    if naming.chosen or task.kind == "pair" or opening.startswith(('{"', '[{"')):
         return list(
-            _from_records(json_records(lines, _STANDARD_INPUT, candidate_names(chosen, task)), task, chosen)
+            _from_records(json_records(lines, _STANDARD_INPUT, naming.candidates(task)), task, naming)
         )
     return _from_text(lines, _STANDARD_INPUT, task, as_code=not _holds_a_row_a_line(lines, task))
 
@@ -71,11 +87,11 @@ def _holds_a_row_a_line(lines: list[str], task: Task) -> bool:
     return any(whole[:1]) and sum(whole) >= 0.9 * len(whole)
 
 
-def _from_path(path: Path, task: Task, chosen: Mapping[str, str], notes: list[str]) -> list[Input]:
+def _from_path(path: Path, task: Task, naming: _Naming, notes: list[str]) -> list[Input]:
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if is_table(path) and not path.is_dir():
-        return list(_from_records(read_table(path, candidate_names(chosen, task)), task, chosen))
+        return list(_from_records(read_table(path, naming.candidates(task)), task, naming))
     if task.kind == "pair":
         raise InputError(f"{path}: a pair task needs a table with two columns, such as source and second")
     language = task.source_language
@@ -94,20 +110,26 @@ def _from_path(path: Path, task: Task, chosen: Mapping[str, str], notes: list[st
 
 
 def read_inputs(
-    path: str | Path | None, task: Task, *, columns: Columns = None, notes: list[str] | None = None
+    path: str | Path | None,
+    task: Task,
+    *,
+    columns: Columns = None,
+    training_columns: Columns = None,
+    notes: list[str] | None = None,
 ) -> list[Input]:
     """The inputs at `path`, or on standard input for None or `-`, prepared as training prepared its sources.
 
     A table gives its rows, a source file or folder its functions, and any other file its lines.
+    A part that `columns` does not name is read from its column in `training_columns`, if the table has that.
     A folder's files that cannot be read are named in `notes`; without that list they are an error.
     """
-    chosen = parse_columns(columns)
+    naming = _Naming(parse_columns(columns), parse_columns(training_columns))
     skipped: list[str] = [] if notes is None else notes
     from_stdin = path is None or str(path) == "-"
     if from_stdin:
-        found = _from_standard_input(task, chosen)
+        found = _from_standard_input(task, naming)
     else:
-        found = _from_path(Path(str(path)).expanduser(), task, chosen, skipped)
+        found = _from_path(Path(str(path)).expanduser(), task, naming, skipped)
     if notes is None and skipped:
         raise InputError(skipped[0].removeprefix("Skipped "))
     if not found:

@@ -28,6 +28,7 @@ def load_task(
     language: str | None = None,
     target_language: str | None = None,
     labels: Sequence[str] | str | None = None,
+    needs_test: bool = True,
 ) -> TaskData:
     """A task with its training, validation and test rows, none of them empty.
 
@@ -44,6 +45,8 @@ def load_task(
         language: The programming language of your own sources, if they are code.
         target_language: The same for your own targets.
         labels: Your classes in order, with the positive of two second; a list, or joined by commas.
+        needs_test: If false, data with validation answers but no test answers keeps its splits, and
+            `test` is empty.
     """
     for option, value in (("limit", limit), ("eval_limit", eval_limit), ("max_chars", max_chars)):
         if value is not None and value < 1:
@@ -51,7 +54,7 @@ def load_task(
     name = name.strip().lower() if name else None if data is not None else DEFAULT_TASK
     given = _describe(name, columns, language, target_language, labels)
     found = _fetch(name, given) if data is None else _read(Path(data).expanduser(), name, given)
-    return select_rows(found, limit, eval_limit or limit, max_chars)
+    return select_rows(found, limit, eval_limit or limit, max_chars, needs_test)
 
 
 def _describe(
@@ -111,6 +114,8 @@ def _read(data: Path, name: str | None, given: Description) -> Splits:
         return read_own_data(data, given)
     if task and benchmark and not task.summarizes:
         expected = benchmark.file.format(split="train", column=benchmark.columns[0])
+        if benchmark.layout != "parallel":
+            expected += " with " + ("data.jsonl" if task.kind == "pair" else " and ".join(benchmark.columns))
         raise InputError(f"{data}: no {expected} in it or in {benchmark.folder}/ under it")
     if given.columns or given.labels or (given.kind and not task):
         raise InputError(f"{data}: no train.jsonl, train.csv or train.parquet in it")

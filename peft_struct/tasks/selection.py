@@ -26,13 +26,15 @@ def _prepare(task: Task, row: Example) -> Example:
     return replace(row, source=hide_summary(prepare_source(task, row.source), str(row.target)))
 
 
-def _with_every_split(found: Splits) -> Splits:
+def _with_every_split(found: Splits, needs_test: bool) -> Splits:
     """Stand in for a split that is absent or has no answers, so that no row both tunes and scores."""
     has_validation, has_test = (
         any(row.target != "" for row in rows) for rows in (found.validation, found.test)
     )
     if has_validation and has_test:
         return found
+    if has_validation and not needs_test:
+        return replace(found, test=(), official_test=False)
     # Prepared first, since two functions that differ only in their docstrings are the same input.
     notes = list(found.notes)
     rows = _select(found.task, "train", found.train, None, None, notes)
@@ -108,13 +110,15 @@ def _digest(rows: list[Example]) -> str:
     return digest.hexdigest()
 
 
-def select_rows(found: Splits, limit: int | None, eval_limit: int | None, max_chars: int | None) -> TaskData:
-    found = _with_every_split(found)
+def select_rows(
+    found: Splits, limit: int | None, eval_limit: int | None, max_chars: int | None, needs_test: bool
+) -> TaskData:
+    found = _with_every_split(found, needs_test)
     notes = list(found.notes)
     rows = {
         "train": _select(found.task, "train", found.train, limit, max_chars, notes),
         "validation": _select(found.task, "validation", found.validation, eval_limit, max_chars, notes),
-        "test": _select(found.task, "test", found.test, eval_limit, max_chars, notes),
+        "test": _select(found.task, "test", found.test, eval_limit, max_chars, notes) if found.test else [],
     }
     hashes = {split: _digest(rows[split]) for split in rows}
     official = found.official_test and len(rows["test"]) == len(found.test)

@@ -9,6 +9,7 @@ from peft_struct.bench.prediction import predict
 from peft_struct.bench.settings import Options
 from peft_struct.bench.training import train_adapter
 from tests.bench.folders import snapshot
+from tests.tasks.files import write_table
 
 
 def answers(result):
@@ -135,3 +136,27 @@ def test_a_damaged_adapter_gives_one_line(cli, adapter, tmp_path, name, damage, 
     [message] = result.stderr.splitlines()
     assert cause in message
     assert result.stdout == ""
+
+
+def test_predict_reads_the_column_that_was_trained_on(cli, short, tmp_path):
+    rows = [{"code": f"int f{number};", "doc": f"number {number}"} for number in range(10)]
+    table, out = write_table(tmp_path / "rows.csv", rows), tmp_path / "out"
+    cli(
+        "train",
+        *short,
+        "--data",
+        table,
+        "--columns",
+        "source=doc,target=code",
+        "--method",
+        "none",
+        "--out",
+        out,
+    )
+    assert [item["source"] for item in answers(cli("predict", out, table))] == [row["doc"] for row in rows]
+
+
+def test_train_uses_every_training_row_and_the_given_validation_rows(cli, short, tables, tmp_path):
+    data = shutil.copytree(tables["generation"], tmp_path / "data", ignore=shutil.ignore_patterns("test.*"))
+    notes = cli("train", *short, "--data", data, "--out", tmp_path / "out").stderr
+    assert "12 train, 5 validation, 0 test rows" in notes

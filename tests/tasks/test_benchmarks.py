@@ -222,12 +222,12 @@ def test_a_row_with_an_empty_side_is_left_out_and_counted(tmp_path):
         ),
         ("clone", "test.txt", "a1\tb1\t7\n", "test.txt, line 1: the label '7'"),
         ("defect", "valid.jsonl", "\n", "valid.jsonl: the validation split has no rows"),
-        ("defect", "train.jsonl", '{"func": "f"}', "train.jsonl, line 1: no column 'target'"),
+        ("defect", "train.jsonl", '{"func": "f"}', "train.jsonl, line 1: no label column"),
         ("defect", "dev.jsonl", "", "both dev.jsonl and valid.jsonl"),
         (
             "summarize:python",
             "train.jsonl",
-            '{"language": "go"}',
+            '{"language": "go", "code": "f", "docstring_tokens": ["a"]}',
             "a 'go' row, but the task is summarize:python",
         ),
     ],
@@ -284,3 +284,18 @@ def test_no_real_summarisation_input_contains_its_target(assets, language):
     assert [
         row for row in all_rows(data) if words(row.target).strip() and words(row.target) in words(row.source)
     ] == []
+
+
+@pytest.mark.parametrize("name", [None, "summarize:python"])
+def test_a_repository_with_training_files_of_its_own_is_still_mined(tmp_path, name):
+    for number in range(3):
+        write(tmp_path / f"m{number}.py", f'def f{number}():\n    "Return some small number."\n    return 1')
+    write(tmp_path / "data" / "train.jsonl", '{"code": "x", "image": "a.png"}')
+    write(tmp_path / "dataset" / "train.txt", "a.png")
+    assert load_task(name, tmp_path).notes[0].startswith("3 documented functions were mined")
+
+
+def test_a_named_task_takes_json_lines_with_the_default_column_names(tmp_path):
+    write(tmp_path / "train.jsonl", "".join(f'{{"code": "f{n}();", "label": {n % 2}}}\n' for n in range(10)))
+    data = load_task("defect", tmp_path)
+    assert (data.task.name, len(data.train)) == ("defect", 8)

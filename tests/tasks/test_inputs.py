@@ -76,3 +76,17 @@ def test_standard_input_takes_code_lines_or_records(monkeypatch):
 def test_input_that_does_not_fit_the_task_is_explained(tmp_path, name, task, message):
     with pytest.raises(InputError, match=message):
         read_inputs(write(tmp_path / name, "\n"), get_task(task))
+
+
+def test_a_table_is_read_by_the_columns_of_training(tmp_path):
+    def source(row, **columns):
+        path = write_table(tmp_path / "a.csv", [row])
+        trained = "source=doc,target=code"
+        return read_inputs(path, get_task("refine:small"), training_columns=trained, **columns)[0].source
+
+    row = {"code": "answer", "text": "other", "Doc": "question"}
+    assert source(row) == "question"
+    assert source(row, columns="source=code") == "answer"
+    assert source({"code": "answer", "text": "other"}) == "other"
+    with pytest.raises(InputError, match="no source column"):
+        source({"code": "answer"})
