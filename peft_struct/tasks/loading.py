@@ -109,6 +109,11 @@ def _read(data: Path, name: str | None, given: Description) -> Splits:
     if task and benchmark and not given.columns and (folder := find_folder(benchmark, data)):
         return read_codexglue(task, benchmark, folder)
     if "train" in table_files(data):
+        if task and benchmark and not given.columns and (fits := _benchmarks_in(data)):
+            raise InputError(
+                f"{data} is laid out for {', '.join(fits)}, not for {task.name}; "
+                "to use it all the same, name its columns with --columns"
+            )
         if name == "summarize" and not task:
             raise InputError(f"{data}: say which language its code is in, with --language")
         return read_own_data(data, given)
@@ -119,6 +124,10 @@ def _read(data: Path, name: str | None, given: Description) -> Splits:
         raise InputError(f"{data}: no {expected} in it or in {benchmark.folder}/ under it")
     if given.columns or given.labels or (given.kind and not task):
         raise InputError(f"{data}: no train.jsonl, train.csv or train.parquet in it")
-    if name is None and (fits := [key for key, known in BENCHMARKS.items() if find_folder(known, data)]):
+    if name is None and (fits := _benchmarks_in(data)):
         raise InputError(f"{data} is in CodeXGLUE's layout; choose with --task among {', '.join(fits)}")
     return mine_folder(data, given.language)
+
+
+def _benchmarks_in(data: Path) -> list[str]:
+    return [name for name, benchmark in BENCHMARKS.items() if find_folder(benchmark, data)]

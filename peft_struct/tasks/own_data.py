@@ -37,8 +37,8 @@ def table_files(data: Path) -> dict[str, Path]:
     return split_files(data, [f"{{split}}{suffix}" for suffix in TABLE_SUFFIXES])
 
 
-def _choose_kind(head: list[Record], chosen: Mapping[str, str]) -> Kind:
-    first = head[0]
+def _choose_kind(head: list[Record], given: Description) -> Kind:
+    first, chosen = head[0], given.columns
     label, target = (find_column(first, part, chosen) for part in ("label", "target"))
     if label and target and not chosen.keys() & {"label", "target"}:
         raise InputError(
@@ -47,7 +47,7 @@ def _choose_kind(head: list[Record], chosen: Mapping[str, str]) -> Kind:
         )
     if find_column(first, "second", chosen):
         return "pair"
-    if label and "target" not in chosen:
+    if given.labels or (label and "target" not in chosen):
         return "classification"
     answers = [text for record in head if target and (text := record.text(target))]
     return "classification" if answers and all(map(is_truth_value, answers)) else "generation"
@@ -114,7 +114,10 @@ def read_own_data(data: Path, given: Description) -> Splits:
     )
     if not head:
         raise InputError(f"{files['train']}: no rows")
-    kind = given.kind or _choose_kind(head, given.columns)
+    kind = given.kind or _choose_kind(head, given)
+    if given.labels if kind == "generation" else given.target_language:
+        unused = "--labels" if kind == "generation" else "--target-language"
+        raise InputError(f"{files['train']}: the task is {kind}, which takes no {unused}")
     columns = _choose_columns(head[0], kind, with_task_columns(given.columns, given.task, head[0]))
     located = {split: list(_read_rows(path, split, columns)) for split, path in files.items()}
     for split, path in files.items():

@@ -299,3 +299,10 @@ def test_a_named_task_takes_json_lines_with_the_default_column_names(tmp_path):
     write(tmp_path / "train.jsonl", "".join(f'{{"code": "f{n}();", "label": {n % 2}}}\n' for n in range(10)))
     data = load_task("defect", tmp_path)
     assert (data.task.name, len(data.train)) == ("defect", 8)
+
+
+def test_one_benchmarks_files_are_not_reported_as_anothers(tmp_path):
+    folder = write_codexglue(tmp_path, "defect")
+    with pytest.raises(InputError, match="laid out for defect, not for refine:small"):
+        load_task("refine:small", folder)
+    assert load_task("refine:small", folder, columns="source=func").task.name == "refine:small"

@@ -132,3 +132,12 @@ def test_a_fix_of_one_operator_in_commented_code_is_not_taken_for_a_summary(tmp_
     data = load_task(data=write_table(tmp_path / "fixes.jsonl", rows), language="python")
     assert data.task.name == "generation"
     assert {row.source for row in all_rows(data)} == set(sources)
+
+
+def test_labels_make_a_target_a_class_and_are_never_ignored(tmp_path):
+    path = write_table(tmp_path / "a.csv", [{"source": f"f{n}", "target": "ab"[n % 2]} for n in range(10)])
+    assert load_task(data=path, labels="b,a").task.labels == ("b", "a")
+    with pytest.raises(InputError, match="takes no --labels"):
+        load_task("generation", path, labels="b,a")
+    with pytest.raises(InputError, match="takes no --target-language"):
+        load_task("classification", path, target_language="java")
