@@ -1,5 +1,6 @@
 """Text to ids and back, with each backbone's frame of special tokens and its length limit."""
 
+from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from peft_struct.errors import InputError
 
 # RoBERTa and its kin number their positions from just past the padding id.
 _OFFSET_POSITIONS = ("camembert", "roberta", "xlm-roberta")
+# BigCloneBench makes 1.7 million pairs out of some 9,000 functions.
+_REMEMBERED_SIDES = 20_000
 
 
 class Encoded(NamedTuple):
@@ -41,6 +44,7 @@ class Codec:
     def __init__(self, config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase, task_type: str) -> None:
         self.tokenizer = tokenizer
         self.max_positions = max_positions(config)
+        self._sides: dict[str, array[int]] = {}
 
         before, after = self._frame(tokenizer("a")["input_ids"], "a")
         pair_before, between, pair_after = self._frame(tokenizer("a", "b")["input_ids"], "a", "b")
@@ -59,7 +63,7 @@ class Codec:
             return self._encode(text, max_length, *self.source_frame)
         before, between, after = self._pair_frame
         room = self._room(max_length, len(before) + len(between) + len(after), texts=2)
-        left, right = self._text_ids(text), self._text_ids(second)
+        left, right = self._side_ids(text), self._side_ids(second)
         kept = left[: max((room + 1) // 2, room - len(right))]
         ids = before + kept + between + right[: room - len(kept)] + after
         return Encoded(ids, len(left) + len(right) > room)
@@ -92,6 +96,14 @@ class Codec:
 
     def _text_ids(self, text: str) -> list[int]:
         return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
+
+    def _side_ids(self, text: str) -> list[int]:
+        if text in self._sides:
+            return self._sides[text].tolist()
+        ids = self._text_ids(text)
+        if len(self._sides) < _REMEMBERED_SIDES:
+            self._sides[text] = array("i", ids)
+        return ids
 
     def _frame(self, ids: list[int], *texts: str) -> list[list[int]]:
         """The ids before, between and after `texts` in their encoding `ids`."""

@@ -1,9 +1,10 @@
 import pytest
 import torch
+from transformers import BartConfig
 
 from peft_struct import InputError, load_backbone
 from peft_struct.backbones.codec import Codec
-from tests.tiny import FAMILIES
+from tests.tiny import FAMILIES, tiny_tokenizer
 
 
 @pytest.fixture
@@ -79,3 +80,12 @@ def test_can_write_forgives_white_space_only(load):
     assert not lossy.can_write('print("雪")')
     assert not lossy.can_write("x²")
     assert load("bart", "SEQ_2_SEQ_LM")[1].can_write('print("雪²</s>")')
+
+
+def test_a_side_shared_by_many_pairs_is_tokenized_once(monkeypatch):
+    tokenizer = tiny_tokenizer()
+    codec = Codec(BartConfig(), tokenizer, "SEQ_CLS")
+    codec.encode_source("int size();", 8, second="int count();")
+    expected = tokenizer("int count();", "int size();")["input_ids"]
+    monkeypatch.setattr(tokenizer, "encode", None)
+    assert codec.encode_source("int count();", 64, second="int size();") == (expected, False)
