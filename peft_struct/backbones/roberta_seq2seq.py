@@ -38,7 +38,7 @@ class RobertaSeq2Seq(RobertaPreTrainedModel, GenerationMixin):
     """What the two models share: labels, the loss and the cache. A subclass supplies `_decode`."""
 
     fresh_modules: tuple[str, ...] = ()
-    _source_type: type = ModelOutput
+    _source_type: type[ModelOutput] = ModelOutput
     # These kernels take no four-dimensional mask.
     _supports_flash_attn = False
     _supports_flex_attn = False
@@ -91,9 +91,9 @@ class RobertaSeq2Seq(RobertaPreTrainedModel, GenerationMixin):
 
         words = self.get_input_embeddings()
         if decoder_inputs_embeds is None:
-            if decoder_input_ids is None and labels is None:
-                raise ValueError("pass labels, decoder_input_ids or decoder_inputs_embeds")
             if decoder_input_ids is None:
+                if labels is None:
+                    raise ValueError("pass labels, decoder_input_ids or decoder_inputs_embeds")
                 decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
             decoder_inputs_embeds = words(decoder_input_ids)
         if encoder_outputs is None:
