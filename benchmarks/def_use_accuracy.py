@@ -264,12 +264,19 @@ class Module:
                 kind = "a statement that cannot raise is taken to"
             elif self.is_nonlocal(pair[0]):
                 kind = "assigned through `nonlocal`"
+            elif self.in_generator(pair[1]):
+                kind = "a stored generator expression may run later"
             else:
                 kind = "the compiler dropped the code" if not compiled.issuperset(pair) else "other"
             (tally.missed if pair in theirs else tally.extra)[kind] += 1
             lines = " -> ".join(str(self.tree.lines[leaf]) for leaf in pair)
             side = "missed" if pair in theirs else "extra"
             tally.examples[kind].append(f"{side} {label}: {self.tree.text(pair[0])} {lines}")
+
+    def in_generator(self, node: int) -> bool:
+        while node > 0 and self.tree.kinds[node] != "generator_expression":
+            node = self.tree.parents[node]
+        return node > 0
 
     def is_nonlocal(self, definition: int) -> bool:
         tree, node = self.tree, definition

@@ -60,7 +60,9 @@ def post_dominators(successors: list[list[int]], end: int) -> list[int]:
             predecessors[target].append(block)
 
     # From here on a block goes by its number in a depth-first search from the end.
-    number, order, parents = [-1] * size, [], []
+    number = [-1] * size
+    order: list[int] = []
+    parents: list[int] = []
     assumed = set()
     for root in [end, *(block for block in range(size) if not successors[block]), *range(size - 1, -1, -1)]:
         if number[root] >= 0:

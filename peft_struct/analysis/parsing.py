@@ -102,8 +102,8 @@ def _vocabulary(language: str) -> tuple[dict[int, tuple[str, bool, bool]], dict[
     for number in range(grammar.node_kind_count):
         kind = grammar.node_kind_for_id(number) or ""
         kinds[number] = kind, grammar.node_kind_is_named(number), kind in _LAYOUT
-    fields = {number: grammar.field_name_for_id(number) for number in range(1, grammar.field_count + 1)}
-    return kinds, {None: None, **fields}
+    numbers = [None, *range(1, grammar.field_count + 1)]
+    return kinds, {number: grammar.field_name_for_id(number) if number else None for number in numbers}
 
 
 def _flatten(root: tree_sitter.Node, wrapper: Wrapper, skipped: int, tree: SyntaxTree) -> None:

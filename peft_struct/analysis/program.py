@@ -65,7 +65,8 @@ def analyze(tree: SyntaxTree) -> Analysis:
         bindings[leaf] = numbers.setdefault(variable, len(numbers))
         scopes[leaf] = occurrence.scope
         if occurrence.role is Role.USE:
-            variable.uses.append(leaf)
+            if variable.uses[-1:] != [leaf]:
+                variable.uses.append(leaf)
         elif occurrence.role in (Role.DEFINE, Role.MAY_DEFINE):
             variable.definitions.append(leaf)
             computed_from.update([(read.leaf, leaf) for read in occurrence.value.reads if read.variable])

@@ -93,7 +93,11 @@ def _call(w: Walker, node: int) -> Steps:
                     inputs.append(passed)
                 if mode == "out" or (mode and w.variable_leaf(passed) is not None):
                     outputs.append((passed, Role.DEFINE if mode == "out" else Role.MAY_DEFINE))
-    value = (yield from w.reading(inputs)) if outputs else (yield inputs)
+    value = UNKNOWN
+    if outputs:
+        value = yield from w.reading(inputs)
+    else:
+        yield inputs
     w.flow.call()
     for target, role in outputs:
         yield w.bind(target, value, partial(Walker.assign, role=role))

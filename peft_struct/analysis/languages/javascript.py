@@ -165,7 +165,8 @@ def _tag(w: Walker, node: int) -> Steps:
 def _for_in(w: Walker, node: int) -> Steps:
     tree = w.tree
     items = yield from w.reading(tree.child(node, "right"))
-    define = {"": Walker.assign, "var": _var}.get(tree.kind(tree.child(node, "kind")), _let)
+    definers: dict[str, Definer] = {"": Walker.assign, "var": _var}
+    define = definers.get(tree.kind(tree.child(node, "kind")), _let)
 
     def iteration() -> Steps:
         with w.scoped(node):

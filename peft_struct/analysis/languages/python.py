@@ -44,6 +44,7 @@ GRAMMAR = Grammar(
 
 
 _COMPREHENSIONS = "list_comprehension set_comprehension dictionary_comprehension generator_expression"
+_CONSUMERS = words("call argument_list for_statement for_in_clause")
 _CONSTRUCTORS = words("bool bytearray bytes complex dict float frozenset int list object range set str tuple")
 _SWALLOWS_EXCEPTIONS = re.compile(r"(?:\w+\.)*(?:suppress|raises|assertRaises\w*)\(")
 
@@ -203,7 +204,15 @@ def _comprehension(w: Walker, node: int) -> Steps:
         yield loops.each(w, clause, target, run(position + 1))
 
     with w.scoped(node, ScopeKind.FUNCTION):
-        yield run(0)
+        if tree.kinds[node] != "generator_expression" or tree.kinds[tree.parents[node]] in _CONSUMERS:
+            yield run(0)
+            return
+        # A generator that is kept reads its variables later, as a closure does.
+        reads = (yield from w.reading(run(0))).reads
+        with w.function(node):
+            for read in reads:
+                if read.scope is w.scope.parent and read.name not in read.scope.names:
+                    w.use(read.leaf)
 
 
 def _for(w: Walker, node: int) -> Steps:
@@ -245,6 +254,14 @@ def _except(w: Walker, node: int) -> Steps:
         yield None
 
     yield exceptions.with_cleanup(w, node, body, forget())
+
+
+def _assert(w: Walker, node: int) -> Steps:
+    parts = w.tree.parts(node)
+    fails = (
+        parts and w.tree.kinds[parts[0]] in ("false", "integer") and w.tree.text(parts[0]) in ("False", "0")
+    )
+    return exceptions.throw(w, node) if fails else parts
 
 
 def _conditional(w: Walker, node: int) -> Steps:
@@ -356,6 +373,7 @@ RULES = Rules(
             "break_statement": loops.break_statement,
             "continue_statement": loops.continue_statement,
             "return_statement": loops.return_statement,
+            "assert_statement": _assert,
             "raise_statement": exceptions.throw,
             "try_statement": exceptions.try_statement(),
             "except_clause": _except,

@@ -98,28 +98,33 @@ def _call(w: Walker, node: int) -> Steps:
         # With `x` a local, `x -1` subtracts. The grammar cannot know, and reads a call.
         for leaf in tree.parts(node, "method"):
             w.use(leaf)
-    if arguments is not None and tree.find(node, "&.") is not None:
-        steps = receiver, branches.optional(w, node, arguments)
+    skippable = arguments is not None and tree.find(node, "&.") is not None
+    operands = receiver, branches.optional(w, node, arguments) if skippable else arguments
+    if block is None:
+        yield operands
     else:
-        steps = receiver, arguments
-    items = (yield from w.reading(steps)) if block is not None else (yield steps)
-    if block is not None:
-
-        def iteration() -> Steps:
-            with w.scoped(block):
-                yield _parameters(w, tree.child(block, "parameters"), items)
-                yield tree.child(block, "body")
-
-        makes = method == "new" and tree.kind(receiver) == "constant" and tree.spelling(receiver)
-        if method in _KEEPS_BLOCK or makes in _KEEPS_BLOCK_IN_NEW:
-            yield _closure(w, node, block)
-        elif method == "loop" and receiver is None:
-            yield loops.test_first(w, node, None, iteration())
-        else:
-            yield loops.each(w, node, None, iteration())
+        yield _block(w, node, block, (yield from w.reading(operands)))
     w.flow.call()
     if receiver is None and method in _NEVER_RETURN:
         w.flow.throw()
+
+
+def _block(w: Walker, call: int, block: int, items: Value) -> Steps:
+    tree = w.tree
+    receiver, method = tree.child(call, "receiver"), tree.spelling(tree.child(call, "method"))
+
+    def iteration() -> Steps:
+        with w.scoped(block):
+            yield _parameters(w, tree.child(block, "parameters"), items)
+            yield tree.child(block, "body")
+
+    makes = method == "new" and tree.kind(receiver) == "constant" and tree.spelling(receiver)
+    if method in _KEEPS_BLOCK or makes in _KEEPS_BLOCK_IN_NEW:
+        return _closure(w, call, block)
+    if receiver is None and method == "loop":
+        return loops.test_first(w, call, None, iteration())
+    runs = loops.each(w, call, None, iteration())
+    return exceptions.with_handlers(w, call, runs, [None] if receiver is None and method == "catch" else [])
 
 
 def _parameters(w: Walker, node: int | None, items: Value = UNKNOWN) -> Steps:
