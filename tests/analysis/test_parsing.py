@@ -44,6 +44,9 @@ def test_bare_function_is_whole_and_has_no_wrapper(language, code, kind):
     [
         ("c_sharp", "using System;\nclass A { }", "using_directive"),
         ("c_sharp", "int x = 1; F(x);", "global_statement"),
+        ("c_sharp", "// note\nif (a) { F(); }", "global_statement"),
+        ("c_sharp", "while (a) { F(); }", "global_statement"),
+        ("c_sharp", "return x => x;", "global_statement"),
         ("java", "package a;\nclass A { }", "package_declaration"),
         ("php", "<?php\nfunction f() { }", "php_tag"),
         ("php", "Dear <?= $name ?>,", "text"),

@@ -18,13 +18,19 @@ from peft_struct.analysis.walker import Walker
 
 # Outside a class, a method parses as a local function, if at all.
 _MEMBER = re.compile(rb"\s*(?:public|private|protected|internal)\b|[^;={]*(?:\{|=>)")
+# Inside one, the grammar takes `if (a) { }` for a constructor.
+_STATEMENT = re.compile(
+    rb"(?s)(?:\s|//[^\n]*|/\*.*?\*/)*+(?:if|while|switch|lock|using|fixed|return|throw|await)\b"
+)
 
 GRAMMAR = Grammar(
     tree_sitter_c_sharp.language,
     extensions=(".cs", ".csx"),
     aliases=("c#", "cs", "csharp", "c-sharp", "c sharp"),
     identifiers=frozenset({"identifier", "implicit_parameter"}),
-    wrappers=lambda source: (IN_CLASS, BARE) if _MEMBER.match(source) else (BARE, IN_CLASS),
+    wrappers=lambda source: (
+        (IN_CLASS, BARE) if _MEMBER.match(source) and not _STATEMENT.match(source) else (BARE, IN_CLASS)
+    ),
 )
 
 
