@@ -106,7 +106,6 @@ class Scope:
         self.kind = kind
         self.function = function
         self.private = private
-        self.class_name = ""
         self.names: dict[str, Variable] = {}
         self.windows: list[Window] = []
         self.occurrences: list[Occurrence] = []

@@ -22,6 +22,8 @@ class Walker:
         self.functions = [self.flow]
         self.root = self.scope = Scope(0, None, ScopeKind.FUNCTION, 0)
         self.statement_scopes: dict[int, Scope] = {}
+        self.classes: dict[str, Scope] = {}
+        """The classes around the code being walked, by name."""
         self.results: dict[int, int | None] = {}
         """For an assignment, the expression whose value it passes on."""
         self.notes: dict = {}
@@ -176,11 +178,20 @@ class Walker:
             return node
         if not own_field or kind != own_field[0]:
             return None
-        receiver, leaf = tree.child(node, own_field[1]), tree.child(node, own_field[2])
-        is_own = tree.kind(receiver) == "this" or (
-            tree.kind(receiver) in self.rules.names and tree.spelling(receiver) == self.scope.owner.class_name
-        )
-        return leaf if is_own and tree.kind(leaf) in self.rules.names else None
+        leaf = tree.child(node, own_field[2])
+        return leaf if self.field_owner(node) and tree.kind(leaf) in self.rules.names else None
+
+    def field_owner(self, access: int | None) -> Scope | None:
+        """The class whose field `this.x`, `Outer.this.x` or `Outer.x` is, where that class is around it."""
+        tree = self.tree
+        assert self.rules.own_field
+        kind, receiver_role, name_role = self.rules.own_field
+        receiver = tree.child(access, receiver_role)
+        if tree.kind(receiver) == "this":
+            return self.scope.owner
+        if tree.kind(receiver) == kind and tree.kind(tree.child(receiver, name_role)) == "this":
+            receiver = tree.child(receiver, receiver_role)
+        return self.classes.get(tree.spelling(receiver)) if tree.kind(receiver) in self.rules.names else None
 
     # Values
 

@@ -129,8 +129,10 @@ def function(w: Walker, node: int) -> Steps:
 def class_body(w: Walker, node: int, declaration: int | None = None) -> Steps:
     """A class whose fields are variables to its methods. `declaration` has its name, unless `node` does."""
     with w.scoped(node, ScopeKind.CLASS) as scope:
-        scope.class_name = w.tree.spelling(w.tree.child(declaration or node, "name"))
+        name = w.tree.spelling(w.tree.child(declaration or node, "name"))
+        w.classes[name] = scope
         yield w.tree.child(declaration, "parameters"), w.tree.children(node)
+        w.classes.pop(name, None)
 
 
 def member_access(w: Walker, node: int) -> Steps | None:
@@ -142,10 +144,10 @@ def member_access(w: Walker, node: int) -> Steps | None:
 
 
 def locate_own_field(w: Walker, occurrence: Occurrence) -> None:
-    """`this.x`, like `ThisClass.x`, is the field, whatever local is called `x`."""
+    """`this.x`, like `Outer.x`, is the field, whatever local is called `x`."""
     parent = w.tree.parents[occurrence.leaf]
-    if w.variable_leaf(parent) == occurrence.leaf:
-        occurrence.variable = w.scope.owner.declare(occurrence.name)
+    if w.variable_leaf(parent) == occurrence.leaf and (owner := w.field_owner(parent)):
+        occurrence.variable = owner.declare(occurrence.name)
 
 
 def callee_or_class(tree: SyntaxTree, leaf: int) -> bool:
