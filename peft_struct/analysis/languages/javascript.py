@@ -139,19 +139,29 @@ def _export_specifier(w: Walker, node: int) -> None:
             w.use(name)
 
 
+def _skippable(w: Walker) -> set[int]:
+    """The calls, members and subscripts that a `?.` may skip: all the rest of its chain."""
+    if "skippable" not in w.notes:
+        tree = w.tree
+        found = w.notes["skippable"] = set()
+        for mark in (node for node, kind in enumerate(tree.kinds) if kind == "optional_chain"):
+            link = tree.parents[mark]
+            while link not in found:
+                found.add(link)
+                if tree.fields[link] in ("object", "function"):
+                    link = tree.parents[link]
+    return w.notes["skippable"]
+
+
 def _call(w: Walker, node: int) -> Steps:
-    tree = w.tree
-    callee = tree.child(node, "function")
-    if tree.child(node, "optional_chain") is None and tree.child(callee, "optional_chain") is None:
+    if node not in _skippable(w):
         return variables.call(w, node)
-    return callee, branches.optional(w, node, tree.child(node, "arguments")), variables.call(w, None)
+    return _subscript(w, node), variables.call(w, None)
 
 
 def _subscript(w: Walker, node: int) -> Steps:
     parts = w.tree.parts(node)
-    if w.tree.child(node, "optional_chain") is None:
-        return parts
-    return parts[:1], branches.optional(w, node, parts[1:])
+    return (parts[:1], branches.optional(w, node, parts[1:])) if node in _skippable(w) else parts
 
 
 def _tag(w: Walker, node: int) -> Steps:
