@@ -100,7 +100,14 @@ def _list(w: Walker, node: int, value: Value, define: Definer) -> Steps:
     tree = w.tree
     children = tree.children(node)
     if tree.find(node, "=>") is None:
-        yield variables.unpack(w, node, value, define)
+        has_holes = any(
+            tree.kinds[before] in ("(", "[", ",") and tree.kinds[after] == ","
+            for before, after in pairwise(children)
+        )
+        by_position = not has_holes and all(
+            tree.find(item.node, "=>", "variadic_unpacking") is None for item in value.items
+        )
+        yield variables.unpack(w, node, value if by_position else value.element(), define)
         return
     for child, after in pairwise(children):
         yield child if tree.kinds[after] == "=>" else w.bind(child, value.element(), define)
