@@ -1,7 +1,7 @@
 """CS-PD: the code, with each statement's control and data dependencies in a comment."""
 
 import re
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections import defaultdict
 
 from caps_pretrain.targets import kinds
@@ -70,36 +70,46 @@ def _data(program: Program) -> dict[int, dict[str, None]]:
     # A lambda's parameter or a comprehension's variable lives and dies within the statement.
     reads = {use for variable in analysis.variables for use in variable.uses if variable.scope < owners[use]}
     found: dict[int, dict[str, None]] = defaultdict(dict)
-    for leaf in sorted(program.variables):
-        if leaf in reads or not (leaf in analysis.bindings or _is_overwritten(program, leaf)):
-            # In broken PHP, one variable's node can run on over other text.
-            found[owners[leaf]][_NAME_END.split(tree.text(leaf))[0]] = None
+    for leaf in sorted(reads & program.variables):
+        # In broken PHP, one variable's node can run on over other text.
+        found[owners[leaf]][_NAME_END.split(tree.text(leaf))[0]] = None
     return found
-
-
-def _is_overwritten(program: Program, leaf: int) -> bool:
-    tree = program.tree
-    if tree.kinds[tree.parents[leaf]] == "expression_list":
-        leaf = tree.parents[leaf]
-    siblings = tree.children(tree.parents[leaf])
-    return tree.fields[leaf] == "left" and len(siblings) > 1 and tree.kinds[siblings[1]] == "="
 
 
 def _anchors(program: Program) -> list[tuple[int, int]]:
     """Each statement, after the byte that ends it or, if it holds statements, that ends its header."""
     tree, owners = program.tree, program.owners
-    anchors: dict[int, int] = {}
-    for statement in sorted(program.analysis.statements, reverse=True):
-        anchors.setdefault(statement, tree.ends[statement])
-        holder = owners[tree.parents[statement]]
-        if holder >= 0:
-            before = bisect_right(tree.leaves, statement - 1) - 1
-            # Ruby's `x if y` opens with the statement that it holds.
-            has_header = before >= 0 and tree.leaves[before] > holder
-            anchors[holder] = tree.ends[tree.leaves[before] if has_header else holder]
-    return sorted(
-        ((anchor, statement) for statement, anchor in anchors.items()), key=lambda pair: (pair[0], -pair[1])
+    statements = program.analysis.statements
+    first_held = {owners[tree.parents[statement]]: statement for statement in reversed(statements)}
+    anchors = []
+    for statement in statements:
+        header = _header_end(program, statement, first_held[statement]) if statement in first_held else None
+        end = tree.ends[statement if header is None else header]
+        # A directive of C ends after its line break.
+        while end > tree.starts[statement] and tree.source[end - 1] in b"\r\n":
+            end -= 1
+        anchors.append((end, statement))
+    return sorted(anchors, key=lambda pair: (pair[0], -pair[1]))
+
+
+def _header_end(program: Program, holder: int, first_held: int) -> int | None:
+    """The last leaf before the first body or case, or the body's brace if that is on the same line."""
+    tree = program.tree
+    body = next(
+        (
+            node
+            for node in range(holder + 1, first_held)
+            if tree.named[node] and (program.unit(node) == "block" or tree.kinds[node] in kinds.CLAUSES)
+        ),
+        first_held,
     )
+    position = bisect_left(tree.leaves, body)
+    # Ruby's `x if y` opens with the statement that it holds, and broken code may end before its body.
+    if position in (0, len(tree.leaves)) or tree.leaves[position - 1] < holder:
+        return None
+    last, opener = tree.leaves[position - 1 : position + 1]
+    opens = body != first_held and tree.kinds[opener] in ("{", ":") and tree.parents[opener] == body
+    return opener if opens and tree.lines[opener] == tree.lines[last] else last
 
 
 def _open_line_ends(tree: SyntaxTree, line_ends: list[int]) -> list[int]:
@@ -108,7 +118,8 @@ def _open_line_ends(tree: SyntaxTree, line_ends: list[int]) -> list[int]:
     for node, kind in enumerate(tree.kinds):
         if kind in kinds.LITERALS or kind in kinds.MARKUP:
             # Nothing may follow the last line of a Ruby heredoc, and HTML in PHP is text to both edges.
-            edge = kind in ("heredoc_body", "text", "text_interpolation", "uninterpreted")
+            # The C grammar would take a line comment for part of a macro.
+            edge = kind in ("heredoc_body", "text", "text_interpolation", "uninterpreted", "preproc_arg")
             spans.append((tree.starts[node], tree.ends[node] + edge))
     spans.sort(reverse=True)
     found = []

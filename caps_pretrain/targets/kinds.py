@@ -118,6 +118,8 @@ WRAPPERS = _kinds(
 )
 # These stand for all their children.
 GROUPS = _kinds("modifiers statement_list")
+# In Go and Ruby, these follow their statement's header with no block around them.
+CLAUSES = _kinds("expression_case type_case communication_case default_case when in_clause rescue")
 # Keywords that say no more than the name of their unit.
 IMPLIED = _kinds("def func function fn end foreach")
 

@@ -96,6 +96,8 @@ class Program:
         return (
             tree.fields[leaf] not in kinds.NAME_FIELDS
             and tree.kinds[tree.parents[leaf]] not in kinds.NAME_HOLDERS
+            # The analysis binds the keys of a Go literal that are values. The others are fields.
+            and tree.fields[tree.parents[leaf]] != "key"
             # By the convention of all eight languages, `Math` and `MAX_SIZE` are a type and a constant.
             and not tree.text(leaf)[0].isupper()
         )

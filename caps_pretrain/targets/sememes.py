@@ -23,6 +23,8 @@ def sememes(program: Program, abstract_names: bool) -> str:
             pending += ["]", *_separated(inner, ", ")]
         elif node in program.lexical_types:
             pieces.append(_leaf(program, node, abstract_names))
+        elif not tree.named[node]:
+            pieces.append(tree.kinds[node])  # one operator in two words, such as `is not`
         else:
             parts, unit = _parts(program, node), program.unit(node)
             if len(parts) == 1 and tree.kinds[node] in kinds.WRAPPERS:

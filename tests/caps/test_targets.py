@@ -35,7 +35,7 @@ AWKWARD = [
 
 def tokens(code, language):
     tree = parse(code, language)
-    return tree.partial, [(tree.kinds[leaf], tree.text(leaf)) for leaf in tree.leaves]
+    return tree.partial, [(tree.kinds[leaf], tree.text(leaf).rstrip()) for leaf in tree.leaves]
 
 
 def assert_only_comments_were_added(code, language):
@@ -162,6 +162,49 @@ def test_statements_that_share_a_line_are_each_followed_by_their_comment():
     assert annotate("a = 1; b = a;", "java", "dependencies") == (
         "a = 1; /* depends on [control=[], data=[]] */ b = a; // depends on [control=[], data=[a]]"
     )
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("python", "match a:\n    case 1:\n        g()\n"),
+        ("java", "switch (a) {\n  case 1:\n    g();\n}"),
+        ("java", "run(a, new Task() {\n  void go() {\n    g();\n  }\n});"),
+        ("c", "if (a) {\n} else {\n  g();\n}"),
+        ("c_sharp", "if (a)\n{\n  g();\n}"),
+        ("go", "switch a {\ncase 1:\n  g()\n}"),
+        ("javascript", "class A extends a {\n  f() {\n    g();\n  }\n}"),
+        ("php", "switch ($a):\n  case 1:\n    g();\nendswitch;"),
+        ("ruby", "case @a\nwhen 1\n  g\nend"),
+    ],
+)
+def test_a_comment_stands_on_its_own_statements_line(language, code):
+    lines = annotate(code, language, "dependencies").split("\n")
+    assert re.search(r" depends on \[control=\[\], data=\[[$@]?a\]\]$", lines[0])
+    assert "depends on" not in lines[1]
+    assert_only_comments_were_added(code, language)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_directives_comment_does_not_open_the_next_line(newline):
+    target = annotate(f"#include <a.h>{newline}#define ID(x) x{newline}int n;", "c", "dependencies")
+    body = "depends on [control=[], data=[]]"
+    assert target.split(newline) == [
+        f"#include <a.h> // {body}",
+        f"#define ID(x) x /* {body} */",
+        f"int n; // {body}",
+    ]
+
+
+def test_packages_field_names_and_bare_calls_are_not_data():
+    go = "func f(v int) {\n  fmt.Println(T{k: v})\n}"
+    assert "data=[v]]" in annotate(go, "go", "dependencies")
+    assert "keyed_element[k, var[int]]" in annotate(go, "go", "sememes", abstract_names=True)
+    assert "data=[v]]" in annotate("def f(v)\n  show v, total\nend", "ruby", "dependencies")
+
+
+def test_an_operator_of_two_words_is_written_once():
+    assert annotate("a is not b", "python", "sememes") == "binary[var[a], is not, var[b]]"
 
 
 @pytest.mark.parametrize(("language", "code"), AWKWARD)
