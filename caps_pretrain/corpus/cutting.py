@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable
 
+from caps_pretrain.targets.kinds import unit_of
 from peft_struct.analysis import SyntaxTree, parse
 
 
@@ -22,10 +23,11 @@ def cut_to_fit(tree: SyntaxTree, fits: Callable[[str], bool]) -> SyntaxTree | No
 
 
 def _statement_ends(tree: SyntaxTree) -> list[int]:
-    """Where each statement of the outermost body ends."""
-    if "body" not in tree.fields:
+    """Where each statement of the function's own body ends. A parameter's default may have a body too."""
+    bodies = (node for node, field in enumerate(tree.fields) if field == "body")
+    body = max(bodies, key=tree.ends.__getitem__, default=None)
+    if body is None or unit_of(tree.kinds[body], tree.language) != "block":
         return []
-    body = tree.fields.index("body")
     statements = [child for child in tree.children(body) if tree.named[child]]
     if [tree.kinds[statement] for statement in statements] == ["statement_list"]:
         statements = [child for child in tree.children(statements[0]) if tree.named[child]]

@@ -85,12 +85,21 @@ def _row(text: Text, origin: str, code: str, recipe: Recipe) -> Row | Skip:
 
 
 def keys_of(text: Text) -> Iterator[bytes]:
-    """Keys that match the functions in `text`, be their docstrings removed or not."""
-    for _, code in functions_of(text):
-        yield _key(parse(code, text.language))
-        yield _key(parse(strip_documentation(code, text.language), text.language))
+    return (_key(parse(code, text.language)) for _, code in functions_of(text))
 
 
 def _key(tree: SyntaxTree) -> bytes:
-    tokens = (tree.source[tree.starts[leaf] : tree.ends[leaf]] for leaf in tree.leaves)
+    """The same for copies that differ only in layout, comments and docstrings."""
+    leaves = [leaf for leaf in tree.leaves if not _is_documentation(tree, leaf)]
+    tokens = (tree.source[tree.starts[leaf] : tree.ends[leaf]] for leaf in leaves)
     return hashlib.blake2b(b"\0".join([tree.language.encode(), *tokens]), digest_size=16).digest()
+
+
+def _is_documentation(tree: SyntaxTree, leaf: int) -> bool:
+    """Part of a Python docstring, or the `pass` that takes its place in a function with nothing else."""
+    if tree.language != "python":
+        return False
+    parent = tree.parents[leaf]
+    return tree.kinds[leaf] == "pass" or (
+        tree.kinds[parent] == "string" and tree.kinds[tree.parents[parent]] == "expression_statement"
+    )

@@ -24,6 +24,8 @@ _COLUMNS = (*_FUNCTION_COLUMNS, _FILE_COLUMN, *_LANGUAGE_COLUMNS, *_REPOSITORY_C
 _SPLIT_FILE = r"(?i)(?:.*[_.-])?(?:{})(?:[_.-].*)?\.(?:jsonl|jsonl\.gz|parquet)"
 TRAINING = ("train",)
 HELD_OUT = ("test", "valid", "validation", "dev")
+# CodeXGLUE gives some splits the extension of their language, as in test.java-cs.txt.java.
+_CODE_SPLIT_FILE = re.compile(rf"({'|'.join(TRAINING + HELD_OUT)})\..+\.txt\.\w+")
 
 
 class Text(NamedTuple):
@@ -45,14 +47,19 @@ class Skip(NamedTuple):
 
 
 def list_files(sources: Iterable[str | Path], splits: Sequence[str] = TRAINING) -> list[Path]:
-    """The files to read. Of a folder: its source code or, if it has none, the tables of `splits`."""
+    """The files to read. Of a folder: its source code, and the tables of `splits`.
+
+    Tables beside source code are never trained on, but they do count as held out: a data set often comes
+    with a script, and that must not keep its test rows from being excluded.
+    """
     files: list[Path] = []
     table = re.compile(_SPLIT_FILE.format("|".join(splits)))
     for source in map(Path, sources):
         if source.is_dir():
-            found = [source / file for file in source_files(source)] or sorted(
-                path for path in source.rglob("*") if table.fullmatch(path.name) and path.is_file()
-            )
+            found = [source / file for file in source_files(source) if not _is_other_split(file, splits)]
+            if not found or splits != TRAINING:
+                tables = (path for path in source.rglob("*") if table.fullmatch(path.name) and path.is_file())
+                found += sorted(tables)
             if not found:
                 raise InputError(f"{source}: no source files, and no table such as {splits[0]}.jsonl")
             files += found
@@ -63,6 +70,11 @@ def list_files(sources: Iterable[str | Path], splits: Sequence[str] = TRAINING) 
         else:
             raise InputError(f"{source}: neither source code nor a .jsonl, .jsonl.gz, .csv or .parquet file")
     return files
+
+
+def _is_other_split(file: Path, splits: Sequence[str]) -> bool:
+    match = _CODE_SPLIT_FILE.fullmatch(file.name.lower())
+    return match is not None and match[1] not in splits
 
 
 def fingerprint(files: Sequence[Path]) -> str:

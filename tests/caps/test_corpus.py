@@ -131,6 +131,34 @@ def test_excluding_a_data_sets_folder_excludes_its_held_out_splits(tmp_path):
     }
 
 
+def test_a_docstring_hides_neither_an_excluded_function_nor_a_copy(tmp_path):
+    def documented(number, text):
+        return python_function(number).replace(":\n", f':\n    """{text}"""\n', 1)
+
+    (tmp_path / "a.py").write_text(documented(1, "One.") + documented(2, "Two.") + documented(2, "Again."))
+    (tmp_path / "test.py").write_text(python_function(1))
+    corpus = build(tmp_path / "a.py", tmp_path / "corpus", exclude=[tmp_path / "test.py"])
+    assert skipped(corpus) == {"excluded": 1, "duplicate": 1}
+
+
+def test_a_script_beside_a_data_set_does_not_hide_its_test_rows(tmp_path):
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/preprocess.py").write_text("def main(): run()\n")
+    for split, count in {"train": 5, "test": 2}.items():
+        (tmp_path / f"set/{split}.jsonl").write_text("\n".join(search_net(count)))
+    corpus = build(tmp_path / "set/train.jsonl", tmp_path / "corpus", exclude=[tmp_path / "set"])
+    assert skipped(corpus) == {"excluded": 2}
+
+
+def test_splits_named_like_source_files_are_kept_apart(tmp_path):
+    (tmp_path / "set").mkdir()
+    for split, numbers in {"train": (1, 2, 3), "valid": (4,), "test": (3, 5)}.items():
+        methods = (f"int f() {{return {number};}}\n" for number in numbers)
+        (tmp_path / f"set/{split}.java-cs.txt.java").write_text("".join(methods))
+    assert len(rows(build(tmp_path / "set", tmp_path / "all"))) == 3
+    assert skipped(build(tmp_path / "set", tmp_path / "clean", exclude=[tmp_path / "set"])) == {"excluded": 1}
+
+
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_cutting_keeps_whole_statements_and_a_whole_function(language):
     tree = parse(SUMS[language], language)
@@ -139,6 +167,20 @@ def test_cutting_keeps_whole_statements_and_a_whole_function(language):
     assert b"skipped" in cut.source and b"return" not in cut.source
     assert b"for" not in cut_to_fit(tree, lambda code: len(code) < 90).source
     assert cut_to_fit(tree, lambda code: len(code) < 20) is None
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [("javascript", "const f = a => g(a, a, a);"), ("ruby", "def f(a) = a + g(a, a, a)")],
+)
+def test_a_body_that_is_one_expression_is_not_cut(language, code):
+    assert cut_to_fit(parse(code, language), lambda shorter: len(shorter) < len(code)) is None
+
+
+def test_cutting_passes_over_the_body_of_a_default():
+    kept = "def f(key=lambda v: v.x + 1):\n    a = 1"
+    cut = cut_to_fit(parse(kept + "\n    b = 2", "python"), lambda code: "b = 2" not in code)
+    assert cut.source.decode() == kept
 
 
 def test_a_cut_function_gets_the_targets_of_what_is_left(tmp_path):
