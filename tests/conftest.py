@@ -14,5 +14,5 @@ def assets():
     """The folder with `checkpoints/` (true configs and tokenizers) and `data/` (CodeXGLUE rows)."""
     folder = os.environ.get("PEFT_STRUCT_TEST_ASSETS")
     if not folder:
-        pytest.skip("set PEFT_STRUCT_TEST_ASSETS to a folder with checkpoints/ and data/ (docs/development.md)")
+        pytest.skip("needs PEFT_STRUCT_TEST_ASSETS, a folder with checkpoints/ and data/")
     return Path(folder).resolve()

@@ -13,6 +13,7 @@ from torch import nn
 from peft_struct.bench.checkpoint import History, load_checkpoint, save_checkpoint
 from peft_struct.bench.experiment import Experiment
 from peft_struct.bench.memory import PeakMemory
+from peft_struct.bench.methods import HEAD_RATE
 from peft_struct.bench.precision import autocast
 from peft_struct.bench.ranks import RunError
 from peft_struct.bench.trainer import run_steps
@@ -32,8 +33,13 @@ def optimize(
 ) -> History:
     """Train `model`, going on from `checkpoint` if it exists and renewing it now and then."""
     ranks, settings, steps = experiment.ranks, experiment.settings, experiment.steps
-    parameters = trainable_parameters(model)
-    optimizer = torch.optim.AdamW(parameters.values(), rate, weight_decay=settings.weight_decay, fused=True)
+    groups = _rate_groups(model, rate)
+    parameters = {name: parameter for _, group in groups for name, parameter in group.items()}
+    optimizer = torch.optim.AdamW(
+        [{"params": list(group.values()), "lr": group_rate} for group_rate, group in groups],
+        weight_decay=settings.weight_decay,
+        fused=True,
+    )
     history = ranks.each(
         lambda: load_checkpoint(checkpoint, parameters, optimizer) if checkpoint.exists() else History()
     )
@@ -80,6 +86,14 @@ def optimize(
         )
     _require_convergence(history.losses, parameters, experiment.outputs)
     return history
+
+
+def _rate_groups(model: nn.Module, rate: float) -> list[tuple[float, dict[str, nn.Parameter]]]:
+    """The trainable parameters by learning rate. A prefix needs a rate far above what suits a task head."""
+    parameters = trainable_parameters(model)
+    head = {name: parameter for name, parameter in parameters.items() if ".modules_to_save." in name}
+    rest = {name: parameter for name, parameter in parameters.items() if name not in head}
+    return [(rate, rest), (min(rate, HEAD_RATE), head)] if head else [(rate, rest)]
 
 
 def _require_convergence(losses: list[float], parameters: dict[str, nn.Parameter], outputs: int) -> None:

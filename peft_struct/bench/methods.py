@@ -11,6 +11,8 @@ from peft_struct.errors import InputError
 ConfigBuilder = Callable[[Any, str, int], Any]
 Strategy = Literal["cat", "random"]
 
+HEAD_RATE = 1e-3  # for a task head trained alone, and the most for one trained beside an adapter
+
 
 @dataclass(frozen=True)
 class Method:
@@ -31,17 +33,17 @@ def _pass_tuning(retrieval: Strategy = "cat", **options: Any) -> Method:
 
 
 METHODS = {
-    "none": Method(1e-3, trains="head"),
-    "full": Method(5e-5, trains="everything"),
-    "bitfit": Method(2e-3, config=lambda _, task, __: peft_struct.BitFitConfig(task_type=task)),
-    "adapter": Method(1e-3, config=lambda _, task, __: peft_struct.BottleneckConfig(task_type=task)),
+    "none": Method(HEAD_RATE, trains="head"),
+    "full": Method(1e-4, trains="everything"),
+    "bitfit": Method(3e-3, config=lambda _, task, __: peft_struct.BitFitConfig(task_type=task)),
+    "adapter": Method(3e-3, config=lambda _, task, __: peft_struct.BottleneckConfig(task_type=task)),
     "prefix": Method(
-        1e-2,
+        1e-1,
         config=lambda _, task, length: peft_struct.DeepPrefixConfig(
             task_type=task, num_virtual_tokens=length
         ),
     ),
-    "lora": Method(1e-3, config=lambda model, task, _: peft_struct.lora_config(model, task)),
+    "lora": Method(3e-3, config=lambda model, task, _: peft_struct.lora_config(model, task)),
     "pass-tuning": _pass_tuning(),
     "pass-tuning-gcn": _pass_tuning(gnn="gcn"),
     "pass-tuning-random": _pass_tuning(retrieval="random"),

@@ -138,6 +138,21 @@ def test_accumulation_takes_the_gradient_of_the_whole_batch(cli, short, tiny, tm
     assert_trained_alike(tmp_path / "three", tmp_path / "one", "lora")
 
 
+def test_a_task_head_trains_no_faster_than_alone(cli, short, tiny, tables, tmp_path, monkeypatch):
+    rates = {}
+
+    def record_rates(objective, shares, optimizer, *rest, **options):
+        names = {parameter: name for name, parameter in objective.named_parameters()}
+        for group in optimizer.param_groups:
+            rates.update({"classifier" in names[each]: group["initial_lr"] for each in group["params"]})
+        trainer.run_steps(objective, shares, optimizer, *rest, **options)
+
+    monkeypatch.setattr(loop, "run_steps", record_rates)
+    options = ("--backbone", tiny("roberta"), "--data", tables["classification"], "--method", "prefix")
+    cli("train", *short, *options, "--learning-rate", 0.1, "--out", tmp_path)
+    assert rates == {False: 0.1, True: 0.001}
+
+
 # The command line as it is, but that BitFit's forward pass fails on the second rank alone.
 FAULTY_RANK = """
 import os, peft
