@@ -23,10 +23,10 @@ _Rules = list[tuple[Path, GitIgnoreSpec]]
 def _rules(base: Path, name: str = ".gitignore") -> _Rules:
     if not (base / name).is_file():
         return []
+    # git matches bytes, and this is how Python spells a file name that is not UTF-8.
+    text = (base / name).read_text(encoding="utf-8-sig", errors="surrogateescape")
     try:
-        return [(base, GitIgnoreSpec.from_lines(list(iter_lines(base / name))))]
-    except InputError:
-        raise
+        return [(base, GitIgnoreSpec.from_lines(text.split("\n")))]
     except ValueError as error:
         raise InputError(f"{base / name}: {error}") from None
 

@@ -92,3 +92,10 @@ def test_too_little_to_mine_is_explained(tmp_path):
         load_task(data=tmp_path)
     with pytest.raises(InputError, match="no c_sharp source files"):
         load_task("summarize:C#", tmp_path)
+
+
+def test_a_gitignore_with_a_comment_in_another_encoding_still_applies(tmp_path):
+    (tmp_path / ".gitignore").write_bytes("# généré\nmade.py\n".encode("latin-1"))
+    for name in ("made.py", "own.py"):
+        (tmp_path / name).write_text("x = 1\n")
+    assert [path.name for path in source_files(tmp_path)] == ["own.py"]
