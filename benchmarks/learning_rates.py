@@ -32,13 +32,14 @@ RATES = {
 
 def validation_loss(experiment: Experiment, folder: Path) -> float:
     """The mean over target tokens."""
-    model, backbone = load_trained(folder, Card.read(folder), None)
+    card = Card.read(folder)
+    model, backbone = load_trained(folder, card, None)
     task, device = experiment.task, experiment.ranks.device
     rows = [
         encode_example(backbone.codec, example, task.source_length, task.target_length)
         for example in experiment.data.validation
     ]
-    batch = {name: tensor.to(device) for name, tensor in experiment.collator(rows).items()}
+    batch = {name: tensor.to(device) for name, tensor in experiment.collators[card.method](rows).items()}
     with torch.no_grad(), autocast(experiment.settings.precision, device):
         return float(model.to(device).eval()(**batch).loss)
 

@@ -1,22 +1,38 @@
 """Time each method on full-size models with random weights, on the GPU if there is one.
 
-python benchmarks/method_speed.py [--shapes plbart-base] [--lengths 64] [--precisions bf16]
+python benchmarks/method_speed.py [--shapes plbart-base] [--lengths 64] [--precisions bfloat16]
+
+The rows are functions of the standard library, cut to the length, and a step includes making its batch.
 """
 
 import argparse
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from peft import get_peft_model
 
-from peft_struct import BitFitConfig, BottleneckConfig, DeepPrefixConfig, PassTuningConfig, lora_config
+from peft_struct import PassTuningConfig
+from peft_struct.backbones.codec import Codec
+from peft_struct.bench.memory import PeakMemory
+from peft_struct.bench.methods import METHODS
+from peft_struct.bench.precision import autocast, place
+from peft_struct.graph.cache import GraphCache
+from peft_struct.methods.pass_tuning.input_encoder import BatchGraph
 from peft_struct.methods.pass_tuning.message_passing import dgl_fault
-from peft_struct.methods.pass_tuning.model import GraphPrefix
+from peft_struct.methods.pass_tuning.model import graph_encoder
+from peft_struct.tasks import Example
+from peft_struct.tasks.collation import Collator, Row, encode_example
+from peft_struct.tasks.functions import strip_documentation
+from peft_struct.tasks.stdlib import stdlib_functions
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TASK = "SEQ_2_SEQ_LM"
@@ -27,13 +43,21 @@ SHAPES = {
     ),
     "plbart-base": transformers.PLBartConfig(decoder_start_token_id=2, forced_eos_token_id=None),
 }
-METHODS: dict[str, Callable[[Any], Any]] = {
-    "lora": lambda model: lora_config(model, TASK),
-    "pass-tuning": lambda model: PassTuningConfig(task_type=TASK),
-    "prefix": lambda model: DeepPrefixConfig(task_type=TASK),
-    "adapter": lambda model: BottleneckConfig(task_type=TASK),
-    "bitfit": lambda model: BitFitConfig(task_type=TASK),
-}
+
+
+class Workload:
+    """`count` rows of exactly `length` source and target tokens."""
+
+    def __init__(self, tokenizer: Any, code: list[str], length: int, count: int, cache: Path) -> None:
+        codec = Codec(None, tokenizer, TASK)
+        rows = (encode_example(codec, Example(text, text), length, length) for text in code)
+        self.rows: list[Row] = list(islice((row for row in rows if row.cut), count))
+        self.plain = Collator(tokenizer.pad_token_id, length, length)
+        self.with_graphs = replace(self.plain, graphs=GraphCache(tokenizer, "python", cache))
+
+    def batch(self, graphs: bool) -> dict[str, torch.Tensor]:
+        batch = (self.with_graphs if graphs else self.plain)(self.rows)
+        return {name: tensor.to(DEVICE) for name, tensor in batch.items()}
 
 
 def seconds(work: Callable[[], Any], repeats: int) -> float:
@@ -48,81 +72,96 @@ def seconds(work: Callable[[], Any], repeats: int) -> float:
     return statistics.median(times[1:])
 
 
-def training(model: Any, ids: torch.Tensor, bf16: bool, repeats: int) -> tuple[float, str]:
-    """Seconds for one optimiser step, and the GPU's peak memory. `ids` is (batch, length)."""
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-5)
+def training(model: Any, batch: Callable[[], Any], precision: str, repeats: int) -> tuple[float, int]:
+    """Seconds for one optimiser step, and the bytes that it needs beside the weights."""
+    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], lr=1e-5, fused=True)
 
     def step() -> None:
-        with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bf16):
-            loss = model(input_ids=ids, labels=ids, use_cache=False).loss
+        with autocast(precision, DEVICE):
+            loss = model(**batch(), use_cache=False).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
 
     model.train()
-    if DEVICE.type != "cuda":
-        return seconds(step, repeats), "-"
-    torch.cuda.reset_peak_memory_stats()
-    return seconds(step, repeats), f"{torch.cuda.max_memory_allocated() / 2**30:.2f}"
+    with PeakMemory(DEVICE) as memory:
+        return seconds(step, repeats), memory.bytes
 
 
-def generation(model: Any, ids: torch.Tensor, bf16: bool, repeats: int) -> float:
-    """Seconds to generate for `ids`, (batch, length)."""
-    settings = {"num_beams": BEAMS, "min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-    with torch.autocast(DEVICE.type, torch.bfloat16, enabled=bf16):
-        return seconds(partial(model.eval().generate, input_ids=ids, **settings), repeats)
+def generation(model: Any, batch: Callable[[], Any], precision: str, repeats: int) -> float:
+    def generate() -> None:
+        inputs = {name: tensor for name, tensor in batch().items() if name != "labels"}
+        model.generate(**inputs, num_beams=BEAMS, min_new_tokens=NEW_TOKENS, max_new_tokens=NEW_TOKENS)
+
+    model.eval()
+    with autocast(precision, DEVICE):
+        return seconds(generate, max(repeats // 3, 1))
 
 
-def compare(shape: str, base: Any, length: int, precision: str, options: argparse.Namespace) -> None:
-    ids = torch.randint(3, 30000, (options.batch_size, length), device=DEVICE)
-    bf16, generations = precision == "bf16", max(options.repeats // 3, 1)
-    bare, steps = generation(base, ids, bf16, generations), {}
-    for method in dict.fromkeys(["lora", *options.methods]):
-        model = get_peft_model(base, METHODS[method](base))
-        steps[method], memory = training(model, ids, bf16, options.repeats)
+def compare(label: str, base: Any, work: Workload, precision: str, options: argparse.Namespace) -> None:
+    place(base.requires_grad_(False), precision, DEVICE)
+    bare = generation(base, partial(work.batch, False), precision, options.repeats)
+    costs = {}
+    for name in dict.fromkeys(["lora", *options.methods]):
+        method = METHODS[name]
+        model = get_peft_model(base, method.config(base, TASK, 32))
+        timed = (model, partial(work.batch, method.graphs is not None), precision, options.repeats)
+        step, memory = costs[name] = training(*timed)
+        beams, merged = generation(*timed) / bare, "-"
+        if name == "pass-tuning-plus":
+            model.merge_adapter()
+            merged = f"{generation(*timed) / bare:.2f}"
         print(
-            f"| {shape} | {precision} | {length} | {method} | {model.get_nb_trainable_parameters()[0]:,} "
-            f"| {1000 * steps[method]:.0f} | {steps[method] / steps['lora']:.2f} | {memory} "
-            f"| {generation(model, ids, bf16, generations) / bare:.2f} |",
+            f"| {label} | {name} | {model.get_nb_trainable_parameters()[0]:,} | {1000 * step:.0f} "
+            f"| {step / costs['lora'][0]:.2f} | {memory / costs['lora'][1]:.2f} | {beams:.2f} | {merged} |",
             flush=True,
         )
         model.unload()
 
 
-def graph_backends() -> None:
-    """Forward and backward through the graph network and its projections, at plbart-base's size."""
+def graph_backends(base: Any, work: Workload) -> None:
+    """Forward and backward through each graph network alone."""
+    graph = BatchGraph(work.batch(True)["code_graph"])
+    inputs = {"exemplar": (), "input": (graph, base.get_input_embeddings()(graph.ids).detach())}
     for backend in ("torch", "dgl"):
         if backend == "dgl" and (fault := dgl_fault(DEVICE)):
             print(f"dgl: not timed ({fault})")
             continue
-        config = PassTuningConfig(graph_backend=backend)
-        encoder = GraphPrefix(config, sites=18, width=768, embedding_width=768).to(DEVICE)
-        step = partial(lambda module: module().sum().backward(), encoder)
-        print(f"{backend}: {1000 * seconds(step, 30):.1f} ms a prefix, forward and backward")
+        for kind, arguments in inputs.items():
+            encoder = graph_encoder(PassTuningConfig(graph=kind, graph_backend=backend), base).to(DEVICE)
+            step = partial(lambda module, given: module(*given).sum().backward(), encoder, arguments)
+            print(f"{backend}, {kind} graph: {1000 * seconds(step, 15):.1f} ms")
 
 
 def main() -> None:
+    adapters = [name for name, method in METHODS.items() if method.config]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shapes", nargs="+", choices=list(SHAPES), default=list(SHAPES))
-    parser.add_argument("--methods", nargs="+", choices=list(METHODS), default=list(METHODS))
+    parser.add_argument("--methods", nargs="+", choices=adapters, default=["pass-tuning", "pass-tuning-plus"])
     parser.add_argument("--lengths", nargs="+", type=int, default=[64, 256])
-    parser.add_argument("--precisions", nargs="+", choices=["fp32", "bf16"], default=["fp32", "bf16"])
+    parser.add_argument(
+        "--precisions", nargs="+", choices=["float32", "bfloat16"], default=["float32", "bfloat16"]
+    )
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
 
+    code = [strip_documentation(text.lstrip(), "python") for _, text, _ in islice(stdlib_functions(), 2000)]
+    tokenizer = transformers.RobertaTokenizer().train_new_from_iterator([code], 8000, show_progress=False)
     hardware = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"{torch.get_num_threads()} threads"
     print(f"{hardware}, torch {torch.__version__}, transformers {transformers.__version__}\n")
-    print("| Shape | Precision | Length | Method | Trainable | Step, ms | Step / LoRA | GiB | Beams / bare |")
-    print("|---" * 9 + "|")
-    for shape in options.shapes:
-        with DEVICE:
-            base = transformers.AutoModelForSeq2SeqLM.from_config(SHAPES[shape])
-        for precision in options.precisions:
-            for length in options.lengths:
-                compare(shape, base, length, precision, options)
-    print()
-    graph_backends()
+    columns = "Trainable | Step, ms | Step / LoRA | Memory / LoRA | Beams / bare | Merged / bare"
+    print(f"| Shape | Precision | Length | Method | {columns} |\n{'|---' * 10}|")
+    with tempfile.TemporaryDirectory() as cache:
+        for shape in options.shapes:
+            for precision in options.precisions:
+                with DEVICE:
+                    base = transformers.AutoModelForSeq2SeqLM.from_config(SHAPES[shape])
+                for length in options.lengths:
+                    work = Workload(tokenizer, code, length, options.batch_size, Path(cache))
+                    compare(f"{shape} | {precision} | {length}", base, work, precision, options)
+        print(f"\nThe graph network alone, forward and backward, at length {length}:")
+        graph_backends(base, work)
 
 
 if __name__ == "__main__":

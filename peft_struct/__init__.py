@@ -18,18 +18,22 @@ if TYPE_CHECKING:
     from peft_struct.methods import DeepPrefixConfig as DeepPrefixConfig
     from peft_struct.methods import PassTuningConfig as PassTuningConfig
     from peft_struct.methods import lora_config as lora_config
+    from peft_struct.methods import plus_config as plus_config
     from peft_struct.retrieval import initialize_prefix as initialize_prefix
+    from peft_struct.tasks.graph_collator import GraphCollator as GraphCollator
 
 _HOMES = {
     "BitFitConfig": "methods",
     "BottleneckConfig": "methods",
     "DeepPrefixConfig": "methods",
+    "GraphCollator": "tasks.graph_collator",
     "InputError": "errors",
     "PassTuningConfig": "methods",
     "build_graph": "graph",
     "initialize_prefix": "retrieval",
     "load_backbone": "backbones.loading",
     "lora_config": "methods",
+    "plus_config": "methods",
 }
 __all__ = list(_HOMES)
 

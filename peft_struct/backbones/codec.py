@@ -14,11 +14,20 @@ _OFFSET_POSITIONS = ("camembert", "roberta", "xlm-roberta")
 _REMEMBERED_SIDES = 20_000
 
 
+class Span(NamedTuple):
+    """Where a text stands among ids: its first `length` subwords, from the position `start` on."""
+
+    text: str
+    start: int
+    length: int
+
+
 class Encoded(NamedTuple):
     """The ids of a text with its special tokens, and whether any of the text had to be left out."""
 
     ids: list[int]
     cut: bool
+    spans: tuple[Span, ...]
 
 
 def max_positions(config: PreTrainedConfig) -> int | None:
@@ -36,14 +45,16 @@ class Codec:
 
     Text that spells a special token stays text, and cutting never removes a special token, so all
     rows of a kind hold the same number of end tokens. A `max_length` counts the special tokens,
-    and is lowered to `max_positions` where it is higher.
+    and is lowered to `max_positions` where it is higher. Without a config, that is the tokenizer's limit.
 
     For CAUSAL_LM a source ends with a line break, and its target is meant to be appended to it.
     """
 
-    def __init__(self, config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase, task_type: str) -> None:
+    def __init__(
+        self, config: PreTrainedConfig | None, tokenizer: PreTrainedTokenizerBase, task_type: str
+    ) -> None:
         self.tokenizer = tokenizer
-        self.max_positions = max_positions(config)
+        self.max_positions = tokenizer.model_max_length if config is None else max_positions(config)
         self._sides: dict[str, array[int]] = {}
 
         before, after = self._frame(tokenizer("a")["input_ids"], "a")
@@ -65,8 +76,9 @@ class Codec:
         room = self._room(max_length, len(before) + len(between) + len(after), texts=2)
         left, right = self._side_ids(text), self._side_ids(second)
         kept = left[: max((room + 1) // 2, room - len(right))]
-        ids = before + kept + between + right[: room - len(kept)] + after
-        return Encoded(ids, len(left) + len(right) > room)
+        first, rest = before + kept + between, right[: room - len(kept)]
+        spans = Span(text, len(before), len(kept)), Span(second, len(first), len(rest))
+        return Encoded(first + rest + after, len(left) + len(right) > room, spans)
 
     def encode_target(self, text: str, max_length: int) -> Encoded:
         """Encode a target as the model's `labels`."""
@@ -84,7 +96,8 @@ class Codec:
     def _encode(self, text: str, max_length: int, before: list[int], after: list[int]) -> Encoded:
         room = self._room(max_length, len(before) + len(after), texts=1)
         ids = self._text_ids(text)
-        return Encoded(before + ids[:room] + after, len(ids) > room)
+        span = Span(text, len(before), min(len(ids), room))
+        return Encoded(before + ids[:room] + after, len(ids) > room, (span,))
 
     def _room(self, max_length: int, special_tokens: int, texts: int) -> int:
         room = min(max_length, self.max_positions or max_length) - special_tokens

@@ -33,6 +33,7 @@ FAMILIES = (
         ("Llama", "Mistral", "Qwen2", "Qwen3"), ("Model",), ("Attention",), "k_proj", r"\.(o_proj|down_proj)$"
     ),
 )
+_CROSS_ATTENTION = (".EncDecAttention", ".encoder_attn", ".crossattention.self")
 _HEADS = ("classification_head", "classifier", "score")
 
 
@@ -76,6 +77,19 @@ class Anatomy:
                 break
             shared.append(names[0])
         return ".".join(shared)
+
+    @property
+    def source_sites(self) -> list[str]:
+        """The sites whose keys and values come from the source: all but a second stack's self-attention."""
+        decoder = tuple(f"{path}." for path in self.stacks[1:])
+        return [
+            path for path in self.sites if not path.startswith(decoder) or path.endswith(_CROSS_ATTENTION)
+        ]
+
+    @property
+    def first_layer(self) -> str:
+        """The transformer layer that receives the source's embeddings."""
+        return re.sub(r"(\.\d+)\..*", r"\1", self.source_sites[0])
 
     @property
     def key_width(self) -> int:

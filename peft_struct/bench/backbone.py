@@ -11,8 +11,11 @@ from peft_struct.backbones.checkpoints import locate
 from peft_struct.backbones.codec import Codec
 from peft_struct.backbones.families import head_modules
 from peft_struct.backbones.loading import load_backbone
+from peft_struct.bench.methods import method_for
+from peft_struct.graph.cache import GraphCache
 from peft_struct.tasks import Task
 from peft_struct.tasks.collation import Collator
+from peft_struct.tasks.graph_collator import default_cache
 
 FINGERPRINT_VALUES = 64
 
@@ -52,11 +55,17 @@ class Backbone:
     def codec(self) -> Codec:
         return Codec(self.model.config, self.tokenizer, self.task_type)
 
-    @property
-    def collator(self) -> Collator:
-        task = self.task
-        decoder_only = self.task_type == "CAUSAL_LM"
-        return Collator(self.tokenizer.pad_token_id, task.source_length, task.target_length, decoder_only)
+    def collator(self, method: str) -> Collator:
+        task, language = self.task, self.task.source_language
+        graphs = method_for(method, language).graphs
+        return Collator(
+            self.tokenizer.pad_token_id,
+            task.source_length,
+            task.target_length,
+            decoder_only=self.task_type == "CAUSAL_LM",
+            graphs=GraphCache(self.tokenizer, language, default_cache()) if graphs and language else None,
+            scrambled=graphs == "scrambled",
+        )
 
     def fitted_task(self) -> Task:
         """The task, with its lengths lowered to the positions that the model has."""

@@ -32,6 +32,7 @@ from peft_struct.bench.storage import claim, replacing
 from peft_struct.bench.training import fit
 from peft_struct.errors import InputError
 from peft_struct.tasks import Example
+from peft_struct.tasks.local_names import rename_variables
 
 Record = dict[str, Any]
 
@@ -57,13 +58,14 @@ def run_benchmark(
     methods: Iterable[str] = DEFAULT_METHODS,
     seeds: int = 1,
     tune: bool = False,
+    rename: bool = False,
     out: str | Path | None = None,
     quiet: bool = False,
 ) -> tuple[Path, list[Record]]:
     """Run whatever of `methods` by `seeds` the folder lacks, and write its results and reports.
 
     Returns the folder and the runs asked for, as results.json has them. A run that fails raises
-    nothing: its `status` says so.
+    nothing: its `status` says so. With `rename`, each run is also scored with other local names.
     """
     ranks = Ranks()
     monitor = Monitor(quiet=quiet or not ranks.is_first)
@@ -81,7 +83,7 @@ def run_benchmark(
         results = ranks.first(lambda: open_results(plan.folder, experiment, tune, plan.rates))
         announce(experiment)
         monitor.note(f"Writing to {plan.folder}; after an interruption, the same command resumes.")
-        grid = _Grid(plan, experiment, results)
+        grid = _Grid(plan, experiment, results, _renamed_rows(experiment) if rename else [])
         runs = []
         for number, (method, seed) in enumerate(plan.runs, 1):
             runs.append(grid.run(method, seed, f"[{number}/{len(plan.runs)}] {method}"))
@@ -89,11 +91,20 @@ def run_benchmark(
     return plan.folder, runs
 
 
+def _renamed_rows(experiment: Experiment) -> list[Example]:
+    """The test rows with other local names, or none if that changes nothing."""
+    rows = experiment.data.test
+    renamed = [rename_variables(experiment.task, row) for row in rows]
+    changed = sum(new != old for new, old in zip(renamed, rows, strict=True))
+    experiment.monitor.note(f"{changed:,} of the {len(rows):,} test rows have local names to replace.")
+    return renamed if changed else []
+
+
 class _Grid:
     """Every rank holds the same `results`, and so takes the same path through the runs."""
 
-    def __init__(self, plan: Plan, experiment: Experiment, results: Record) -> None:
-        self._plan, self._experiment, self._results = plan, experiment, results
+    def __init__(self, plan: Plan, experiment: Experiment, results: Record, renamed: list[Example]) -> None:
+        self._plan, self._experiment, self._results, self._renamed = plan, experiment, results, renamed
         self._ranks, self._monitor = experiment.ranks, experiment.monitor
 
     def run(self, method: str, seed: int, heading: str) -> Record:
@@ -101,7 +112,7 @@ class _Grid:
         earlier = _find(self._results["runs"], identity)
         if earlier and is_kept(self._plan.folder, earlier):
             self._monitor.note(f"{heading}, seed {seed}: finished earlier")
-            return earlier
+            return self._with_renamed(earlier, heading)
         folder = self._plan.folder / run_folder(method, seed)
         run: Record = {**identity, **_UNMEASURED, "loss_curve": [], "folder": folder.name}
 
@@ -114,7 +125,17 @@ class _Grid:
             return self._test(method, seed, run["learning_rate"], folder)
 
         outcome = self._attempt(work, folder)
-        return self._record("runs", identity, run | outcome, f"{heading}, seed {seed}:")
+        return self._with_renamed(
+            self._record("runs", identity, run | outcome, f"{heading}, seed {seed}:"), heading
+        )
+
+    def _with_renamed(self, run: Record, heading: str) -> Record:
+        """Add the scores on the renamed rows to a run in `results`, if they are wanted and not yet there."""
+        if self._renamed and run["status"] == "finished" and "renamed_metrics" not in run:
+            self._monitor.heading = f"{heading}, seed {run['seed']}, renamed:"
+            run["renamed_metrics"] = self._evaluate(self._plan.folder / run["folder"], self._renamed)[1]
+            self._save()
+        return run
 
     def _test(self, method: str, seed: int, rate: float | None, folder: Path) -> Record:
         ranks, rows = self._ranks, self._experiment.data.test

@@ -6,7 +6,7 @@ from typing import Any
 
 from peft_struct.backbones.families import Anatomy, head_modules
 from peft_struct.bench.backbone import Backbone, choose_task_type
-from peft_struct.bench.methods import METHODS
+from peft_struct.bench.methods import METHODS, method_for
 from peft_struct.bench.precision import resolve_precision
 from peft_struct.bench.progress import Monitor
 from peft_struct.bench.ranks import Ranks
@@ -26,7 +26,7 @@ class Experiment:
     has_head: bool
     outputs: int  # how many classes or tokens the model chooses among
     rows: list[Row]  # the training split
-    collator: Collator
+    collators: dict[str, Collator]  # by method
     findings: dict[str, Any]  # results.json's `data`
     checkpoint_seconds: float
     ranks: Ranks
@@ -75,7 +75,8 @@ def prepare(
             f"a batch of {settings.batch_size} cannot be shared among {ranks.count} ranks times "
             f"{settings.accumulation} accumulation passes; raise --batch-size"
         )
-    if any(METHODS[method].retrieval for method in methods):
+    recipes = {method: method_for(method, data.task.source_language) for method in methods}
+    if any(recipe.retrieval for recipe in recipes.values()):
         exemplar_snippets(data)
     asked = replace(data.task, source_length=settings.source_length, target_length=settings.target_length)
     backbone = Backbone.load(settings.backbone, asked, choose_task_type(settings.backbone, asked))
@@ -84,6 +85,8 @@ def prepare(
     task = backbone.fitted_task()
     backbone = replace(backbone, task=task)
     notes = list(data.notes)
+    if "pass-tuning-plus" in recipes and task.source_language is None:
+        notes.append("The inputs are not code, so pass-tuning-plus reads an exemplar's graph.")
     if task != asked:
         lengths = f"{task.source_length} source" + (
             f" and {task.target_length} target" if task.target_length else ""
@@ -119,7 +122,7 @@ def prepare(
         has_head=bool(head_modules(backbone.model)),
         outputs=len(task.labels) or len(backbone.tokenizer),
         rows=rows["train"],
-        collator=backbone.collator,
+        collators={method: backbone.collator(method) for method in methods},
         findings=findings,
         checkpoint_seconds=checkpoint_seconds,
         ranks=ranks,

@@ -17,7 +17,7 @@ from peft_struct.bench.methods import HEAD_RATE
 from peft_struct.bench.precision import autocast
 from peft_struct.bench.ranks import RunError
 from peft_struct.bench.trainer import run_steps
-from peft_struct.tasks.collation import training_batches
+from peft_struct.tasks.collation import Collator, training_batches
 
 
 class DivergedError(RunError):
@@ -29,7 +29,13 @@ def trainable_parameters(model: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def optimize(
-    model: nn.Module, experiment: Experiment, seed: int, rate: float, checkpoint: Path, memory: PeakMemory
+    model: nn.Module,
+    experiment: Experiment,
+    method: str,
+    seed: int,
+    rate: float,
+    checkpoint: Path,
+    memory: PeakMemory,
 ) -> History:
     """Train `model`, going on from `checkpoint` if it exists and renewing it now and then."""
     ranks, settings, steps = experiment.ranks, experiment.settings, experiment.steps
@@ -74,7 +80,7 @@ def optimize(
     with experiment.monitor.bar("training", steps, start) as update:
         run_steps(
             objective,
-            _Shares(experiment, seed, start),
+            _Shares(experiment, experiment.collators[method], seed, start),
             optimizer,
             schedule,
             after_step,
@@ -110,11 +116,11 @@ def _require_convergence(losses: list[float], parameters: dict[str, nn.Parameter
 class _Shares(torch.utils.data.Dataset):
     """Each step's batch, dealt into one padded share for every rank and accumulation pass."""
 
-    def __init__(self, experiment: Experiment, seed: int, start: int) -> None:
-        self._experiment, self._seed, self._start = experiment, seed, start
+    def __init__(self, experiment: Experiment, collator: Collator, seed: int, start: int) -> None:
+        self._experiment, self._collator, self._seed, self._start = experiment, collator, seed, start
         self._parts = experiment.ranks.count * experiment.settings.accumulation
         self._batches = training_batches(
-            experiment.rows, experiment.settings.batch_size, experiment.steps, seed
+            experiment.rows, experiment.settings.batch_size, experiment.steps, seed, experiment.task.twins
         )
 
     def __len__(self) -> int:
@@ -127,7 +133,7 @@ class _Shares(torch.utils.data.Dataset):
         # Trainer averages the shares' mean losses; this weight makes that the mean over the whole batch.
         weight = self._parts * sum(row.predictions for row in share) / sum(row.predictions for row in rows)
         dropout_seed = int(np.random.SeedSequence([self._seed, step, part]).generate_state(1)[0])
-        return {"batch": self._experiment.collator(share), "weight": weight, "dropout_seed": dropout_seed}
+        return {"batch": self._collator(share), "weight": weight, "dropout_seed": dropout_seed}
 
 
 class _Objective(nn.Module):
@@ -140,7 +146,7 @@ class _Objective(nn.Module):
     def forward(
         self, batch: dict[str, torch.Tensor], weight: float, dropout_seed: int
     ) -> dict[str, torch.Tensor]:
-        """`batch` holds input_ids and attention_mask [rows, source], and labels [rows, target] or [rows]."""
+        """`batch` is a `Collator`'s, with labels."""
         torch.manual_seed(dropout_seed)
         try:
             with autocast(self._precision, self._ranks.device):

@@ -1,7 +1,7 @@
 """The methods that `bench` and `train` know by name."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import peft_struct
@@ -20,6 +20,7 @@ class Method:
     trains: Literal["head", "everything", "adapter"] = "adapter"
     config: ConfigBuilder | None = None
     retrieval: Strategy | None = None  # how the exemplar is picked, for a method that has one
+    graphs: Literal["true", "scrambled"] | None = None  # which graphs its batches carry, if any
 
 
 def _pass_tuning(retrieval: Strategy = "cat", **options: Any) -> Method:
@@ -29,6 +30,12 @@ def _pass_tuning(retrieval: Strategy = "cat", **options: Any) -> Method:
             task_type=task, num_virtual_tokens=length, **options
         ),
         retrieval=retrieval,
+    )
+
+
+def _plus(graph: str) -> ConfigBuilder:
+    return lambda model, task, length: peft_struct.plus_config(
+        model, task, graph=graph, num_virtual_tokens=length
     )
 
 
@@ -45,11 +52,23 @@ METHODS = {
     ),
     "lora": Method(3e-3, config=lambda model, task, _: peft_struct.lora_config(model, task)),
     "pass-tuning": _pass_tuning(),
+    "pass-tuning-plus": Method(3e-3, config=_plus("input"), graphs="true"),
+    "pass-tuning-plus-scrambled": Method(3e-3, config=_plus("input"), graphs="scrambled"),
     "pass-tuning-gcn": _pass_tuning(gnn="gcn"),
     "pass-tuning-random": _pass_tuning(retrieval="random"),
     "pass-tuning-tokens": _pass_tuning(graph="tokens"),
 }
 DEFAULT_METHODS = ("none", "lora", "pass-tuning")
+
+
+def method_for(name: str, source_language: str | None) -> Method:
+    """The method as it runs on a task. Input that is not code has no graph, so the exemplar stands in."""
+    method = METHODS[name]
+    if method.graphs is None or source_language is not None:
+        return method
+    if method.graphs == "scrambled":
+        raise InputError(f"{name} scrambles each input's graph, and this task's inputs are not code")
+    return replace(method, config=_plus("exemplar"), retrieval="cat", graphs=None)
 
 
 def resolve_methods(names: Iterable[str]) -> list[str]:

@@ -44,6 +44,7 @@ class Predictor:
         card = Card.read(folder)
         self._ranks, self._task = ranks, card.task
         self._model, self._backbone = load_trained(folder, card, backbone)
+        self._collator = self._backbone.collator(card.method)
         self._precision = resolve_precision(precision or card.settings["precision"], ranks.device)
         self._beams = beams or card.settings["beams"]
         trained_on = card.settings["batch_size"] // card.settings["accumulation"]
@@ -80,7 +81,7 @@ class Predictor:
         return Outputs([values[number] for number in range(len(rows))], [row.cut for row in rows], seconds)
 
     def _answer(self, rows: list[Row]) -> list[Any]:
-        collator = self._backbone.collator
+        collator = self._collator
         batch = {name: tensor.to(self._ranks.device) for name, tensor in collator(rows).items()}
         if self._task.kind != "generation":
             logits = self._model(**batch, use_cache=False).logits

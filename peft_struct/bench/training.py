@@ -18,7 +18,7 @@ from peft_struct.bench.experiment import Experiment, announce, load_data, prepar
 from peft_struct.bench.hardware import versions
 from peft_struct.bench.loop import DivergedError, optimize, trainable_parameters
 from peft_struct.bench.memory import PeakMemory
-from peft_struct.bench.methods import METHODS, resolve_methods
+from peft_struct.bench.methods import method_for, resolve_methods
 from peft_struct.bench.precision import place
 from peft_struct.bench.prediction import Predictor, score_outputs
 from peft_struct.bench.progress import Monitor
@@ -130,7 +130,9 @@ def _train(experiment: Experiment, card: Card, folder: Path) -> dict[str, Any]:
         if card.learning_rate is not None and training["trainable_parameters"]:
             ranks.each(lambda: place(model, settings.precision, ranks.device))
             checkpoint = folder / UNFINISHED / "checkpoint.safetensors"
-            history = optimize(model, experiment, card.seed, card.learning_rate, checkpoint, memory)
+            history = optimize(
+                model, experiment, card.method, card.seed, card.learning_rate, checkpoint, memory
+            )
         peak = max(ranks.gather(max(history.peak_memory_bytes, memory.bytes)))
     steps = len(history.losses)
     window = max(1, -(-steps // CURVE_POINTS))
@@ -161,7 +163,7 @@ def _train(experiment: Experiment, card: Card, folder: Path) -> dict[str, Any]:
 
 def _build(experiment: Experiment, card: Card) -> tuple[Any, Any, dict[str, Any]]:
     """The model as it stands before the first step, its tokenizer, and facts about it."""
-    method = METHODS[card.method]
+    method = method_for(card.method, card.task.source_language)
     set_seed(card.seed)
     backbone = Backbone.load(card.backbone, card.task, card.task_type)
     model, facts = backbone.model, {}

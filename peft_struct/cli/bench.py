@@ -16,9 +16,17 @@ if TYPE_CHECKING:
 @click.option("--methods", default=",".join(DEFAULT_METHODS), help=f"Any of {', '.join(METHODS)}; or all.")
 @click.option("--seeds", type=POSITIVE, metavar="N", default=1, help="Run each method with seeds 0 to N-1.")
 @click.option("--tune", is_flag=True, help="Choose each method's rate among three, on validation rows.")
+@click.option("--rename-variables", "rename", is_flag=True, help="Also score with other local names.")
 @click.option("--dry-run", is_flag=True, help="Show the plan. Nothing is downloaded, trained or written.")
 def command(
-    methods: str, seeds: int, tune: bool, dry_run: bool, out: str | None, quiet: bool, **given: Any
+    methods: str,
+    seeds: int,
+    tune: bool,
+    rename: bool,
+    dry_run: bool,
+    out: str | None,
+    quiet: bool,
+    **given: Any,
 ) -> None:
     """Train each method on one task, score it, and compare.
 
@@ -39,7 +47,9 @@ def command(
         from peft_struct.bench.ranks import Ranks
         from peft_struct.bench.report import print_report
 
-        folder, runs = run_benchmark(options, methods=names, seeds=seeds, tune=tune, out=out, quiet=quiet)
+        folder, runs = run_benchmark(
+            options, methods=names, seeds=seeds, tune=tune, rename=rename, out=out, quiet=quiet
+        )
         # The others wait, since a launcher kills every rank as soon as one exits with an error.
         Ranks().first(lambda: print_report(folder))
         if prints:

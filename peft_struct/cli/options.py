@@ -55,8 +55,8 @@ def training_options(default_preset: str) -> Callable[[Callable[..., None]], Cal
         click.option(
             "--task",
             help="summarize:LANGUAGE, translate:java-cs, translate:cs-java, refine:small, "
-            "refine:medium, concode, defect or clone; for your own data, generation, classification or "
-            "pair.  [default: read off --data, else summarize:stdlib]",
+            "refine:medium, concode, defect, clone or varmisuse; for your own data, generation, "
+            "classification or pair.  [default: read off --data, else summarize:stdlib]",
         ),
         click.option(
             "--data",

@@ -7,6 +7,7 @@ from typing import Any
 from peft_struct.analysis import Analysis, SyntaxTree, analyze, grammar_of, parse
 from peft_struct.analysis.collector import collector_paused
 
+# Saved adapters depend on this order.
 EDGE_KINDS = ("child", "next_leaf", "same_name", "data_flow", "computed_from", "control")
 
 

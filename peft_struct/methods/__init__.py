@@ -6,9 +6,17 @@ from peft_struct.methods.deep_prefix import DeepPrefixConfig, DeepPrefixModel
 from peft_struct.methods.lora import lora_config
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
 from peft_struct.methods.pass_tuning.model import PassTuningModel
+from peft_struct.methods.pass_tuning.recipe import plus_config
 from peft_struct.methods.upstream import register_method
 
-__all__ = ["BitFitConfig", "BottleneckConfig", "DeepPrefixConfig", "PassTuningConfig", "lora_config"]
+__all__ = [
+    "BitFitConfig",
+    "BottleneckConfig",
+    "DeepPrefixConfig",
+    "PassTuningConfig",
+    "lora_config",
+    "plus_config",
+]
 
 register_method(PassTuningConfig, PassTuningModel)
 register_method(BitFitConfig, BitFitModel)

@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 
 from peft import PeftConfig
 
+from peft_struct.backbones.families import Anatomy
 from peft_struct.errors import InputError
+from peft_struct.methods.card import write_card
 
 FORMAT_VERSION = 1
 
@@ -26,7 +28,7 @@ class MethodConfig(PeftConfig):
     Args:
         modules_to_save: Further modules to train and save whole. The task head is always among them.
         format_version: The layout of the saved adapter.
-        language_tokens, decoder_start_token_id: Filled in from the backbone by `get_peft_model`.
+        backbone_shape, language_tokens, decoder_start_token_id: Filled in by `get_peft_model`.
     """
 
     method: ClassVar[MethodType]
@@ -35,6 +37,7 @@ class MethodConfig(PeftConfig):
 
     modules_to_save: list[str] | None = None
     format_version: int = FORMAT_VERSION
+    backbone_shape: str | None = None
     language_tokens: str | None = None
     decoder_start_token_id: int | None = None
 
@@ -42,16 +45,36 @@ class MethodConfig(PeftConfig):
         super().__post_init__()
         self.peft_type = self.method
         # What a saved adapter was trained with. A new config has none, however many models it is used on.
-        self._saved = (self.language_tokens, self.decoder_start_token_id)
+        self._saved = (self.backbone_shape, self.language_tokens, self.decoder_start_token_id)
         if self.format_version != FORMAT_VERSION:
             raise InputError(
                 f"This adapter has format version {self.format_version}, and this peft-struct reads "
                 f"version {FORMAT_VERSION}. Upgrade peft-struct."
             )
 
+    def save_pretrained(self, save_directory: str, **kwargs: Any) -> None:
+        super().save_pretrained(save_directory, **kwargs)
+        write_card(
+            save_directory,
+            config=type(self).__name__,
+            peft_type=self.method.value,
+            task_type=getattr(self.task_type, "value", self.task_type) or "FEATURE_EXTRACTION",
+            more=self._card_note(),
+        )
+
+    def _card_note(self) -> str:
+        return ""
+
     def agree_with(self, model: Any) -> None:
-        """Record the backbone's language and start tokens, or hold it to those that were recorded."""
-        languages, start = self._saved
+        """Record the backbone's shape, language and start tokens, or hold it to those that were recorded."""
+        shape, languages, start = self._saved
+        anatomy = Anatomy(model)
+        found = (
+            f"{model.config.model_type}, {len(anatomy.sites)} attention sites of width {anatomy.key_width}"
+        )
+        if shape not in (None, found):  # transformers' own loader would only log what it left random
+            raise InputError(f"The adapter does not fit this model ({found}): it was trained on {shape}.")
+        self.backbone_shape = found
         self.language_tokens = getattr(model, "language_tokens", None) or languages
         if languages not in (None, self.language_tokens):
             raise InputError(

@@ -1,5 +1,6 @@
 """The tuner and the layer that our methods build on: peft's subclass hooks, filled in once."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -65,7 +66,7 @@ class Tuner(BaseTuner):
     """Finds a method's modules from the model's family, trains the task head, and loads strictly."""
 
     prefix = "peft_struct_"
-    tuner_layer_cls: ClassVar[type[AdapterLayer]] = AdapterLayer
+    tuner_layer_cls: ClassVar[type[BaseTunerLayer]] = AdapterLayer
 
     @abstractmethod
     def targets(self, anatomy: Anatomy) -> list[str]:
@@ -110,7 +111,12 @@ class Tuner(BaseTuner):
     @classmethod
     def _remove_adapter_name_from_key(cls, key: str, adapter_name: str) -> str:
         # peft looks for the name only in a key's last two parts.
-        return key.replace(f"{_ADAPTERS}.{adapter_name}.", f"{_ADAPTERS}.")
+        return cls._own(adapter_name).sub(r"\1.", key)
+
+    @classmethod
+    def _own(cls, adapter_name: str) -> re.Pattern[str]:
+        """Finds the adapter's name in the keys of its tensors."""
+        return re.compile(rf"({cls.prefix}\w+)\.{re.escape(adapter_name)}\.")
 
     @classmethod
     def _remap_adapter_state_dict_for_load(
@@ -118,10 +124,10 @@ class Tuner(BaseTuner):
     ) -> dict[str, Tensor]:
         # peft only warns of tensors that it could not place, and leaves random ones in their stead.
         loaded = super()._remap_adapter_state_dict_for_load(model, config, adapter_name, state_dict)
-        own = f"{_ADAPTERS}.{adapter_name}."
-        expected = {key for key in model.state_dict() if own in key}
-        unfit = expected ^ {key for key in loaded if _ADAPTERS in key} or {
-            key for key, value in model.named_parameters() if own in key and value.shape != loaded[key].shape
+        own = cls._own(adapter_name)
+        expected = {key: value for key, value in model.state_dict().items() if own.search(key)}
+        unfit = expected.keys() ^ {key for key in loaded if cls.prefix in key} or {
+            key for key, value in expected.items() if value.shape != loaded[key].shape
         }
         if unfit:
             raise InputError(

@@ -1,8 +1,9 @@
 """Every use of a private part of peft or transformers, other than the tuner hooks in `tuner.py`."""
 
+import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial, wraps
 from typing import Any
 
 from peft import mapping
@@ -58,21 +59,57 @@ class _PositionalCheckpoint:
     def __init__(self, checkpoint: Callable[..., Any], keyword: str) -> None:
         self.checkpoint = checkpoint
         self.keyword = keyword
+        self.by_position: tuple[str, ...] = (keyword, *getattr(checkpoint, "by_position", ()))
 
     def __call__(self, layer: partial[Any], *args: Any, **kwargs: Any) -> Any:
         tensors = layer.keywords.get(self.keyword)
         if not tensors:
             return self.checkpoint(layer, *args, **kwargs)
 
-        def run(*inputs: Any) -> Any:
-            return layer(*inputs[: len(args)], **{self.keyword: inputs[len(args) :]})
+        def run(*inputs: Any, **keywords: Any) -> Any:
+            return layer(*inputs[: len(args)], **{**keywords, self.keyword: inputs[len(args) :]})
 
-        return self.checkpoint(run, *args, *tensors, **kwargs)
+        return self.checkpoint(partial(run, **layer.keywords), *args, *tensors, **kwargs)
 
 
 def checkpoint_keyword(stack: nn.Module, keyword: str) -> None:
     """Let gradients reach the tuple of tensors that `stack` hands to its checkpointed layers as `keyword`."""
     for module in stack.modules():
         checkpoint = vars(module).get("_gradient_checkpointing_func")
-        if checkpoint is not None and not isinstance(checkpoint, _PositionalCheckpoint):
+        if checkpoint is not None and keyword not in getattr(checkpoint, "by_position", ()):
             vars(module)["_gradient_checkpointing_func"] = _PositionalCheckpoint(checkpoint, keyword)
+
+
+def name_arguments(model: nn.Module, names: tuple[str, ...]) -> None:
+    """Put `names` into the signature of `model.forward`, which already takes any keyword.
+
+    Trainer drops the columns that it does not find there, and `generate` rejects such arguments. The
+    model gets a subclass, since a `forward` set on the instance would stay bound to it in every replica.
+    """
+    model.__class__ = _naming(type(model), names)
+
+
+def unname_arguments(model: nn.Module) -> None:
+    model.__class__ = type(model).__mro__[1]
+
+
+@cache
+def _naming(original: Any, names: tuple[str, ...]) -> Any:
+    @wraps(original.forward)
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        return original.forward(self, *args, **kwargs)
+
+    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
+        return _blank, (original, names), self.__getstate__()
+
+    signature = inspect.signature(original.forward)
+    *own, rest = signature.parameters.values()
+    added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
+    forward.__signature__ = signature.replace(parameters=[*own, *added, rest])  # type: ignore[attr-defined]
+    # transformers and peft look a class up by its name and module.
+    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": original.__module__}
+    return type(original)(original.__name__, (original,), members)
+
+
+def _blank(original: Any, names: tuple[str, ...]) -> Any:
+    return object.__new__(_naming(original, names))

@@ -10,6 +10,7 @@ from peft_struct.backbones.codec import Codec
 from peft_struct.backbones.families import Anatomy
 from peft_struct.graph import CodeGraph
 from peft_struct.graph.alignment import align
+from peft_struct.methods.pass_tuning.input_layer import STATES
 from peft_struct.methods.prefixing.attention import OBSERVER, PREFIXES
 
 MAX_SUBWORDS = 256  # of a longer snippet the backbone reads the start
@@ -70,7 +71,7 @@ class Reading:
         return self.model.get_submodule(self.anatomy.stacks[0])
 
     def _run(self, module: Any, observer: Any, **inputs: Tensor) -> None:
-        module(input_ids=self.input_ids, **inputs, **{PREFIXES: (), OBSERVER: observer})
+        module(input_ids=self.input_ids, **inputs, **{PREFIXES: (), STATES: (), OBSERVER: observer})
 
     def _tensor(self, ids: list[int]) -> Tensor:
         return torch.tensor(ids, dtype=torch.long, device=self.embeddings.weight.device)

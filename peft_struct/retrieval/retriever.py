@@ -12,8 +12,8 @@ from peft_struct.analysis import parse, resolve_language
 from peft_struct.errors import InputError
 from peft_struct.graph import build_graph
 from peft_struct.methods.pass_tuning.exemplar import Exemplar
-from peft_struct.methods.pass_tuning.model import GraphPrefix
-from peft_struct.methods.prefixing.tuner import prefix_layer
+from peft_struct.methods.pass_tuning.prefix_encoder import GraphPrefix
+from peft_struct.methods.prefixing.layer import PrefixLayer
 from peft_struct.retrieval.bm25 import bm25_scores
 from peft_struct.retrieval.cat_score import cat_score, leaf_distances, sampling_probabilities
 from peft_struct.retrieval.reading import Reading
@@ -103,12 +103,12 @@ def initialize_prefix(
 
 
 def _active_adapter(model: Any) -> GraphPrefix:
-    layer = prefix_layer(model)
+    layer = PrefixLayer.of(model)
     adapters = layer.applied() if layer is not None else []
     if len(adapters) != 1 or not isinstance(adapters[0], GraphPrefix):
         raise InputError(
             "initialize_prefix needs a model with one active Pass-Tuning adapter: "
-            "call get_peft_model(model, PassTuningConfig(...)) first."
+            "call get_peft_model(model, PassTuningConfig(...)) first. With graph='input' there is no prefix."
         )
     return adapters[0]
 

@@ -9,6 +9,7 @@ from peft_struct.errors import InputError
 from peft_struct.tasks.records import Task
 
 DEFAULT_TASK = "summarize:stdlib"
+MISUSE_TASK = "varmisuse"
 CODE_METRICS = ("bleu", "exact_match", "codebleu")
 TEXT_METRICS = ("smoothed_bleu", "bleu", "exact_match")
 LABEL_METRICS = ("accuracy", "precision", "recall", "f1")
@@ -145,6 +146,18 @@ TASKS = {
     # CodeXGLUE has no C or C# summaries, but a user's sources may.
     **{task.name: task for task in map(summarization, LANGUAGES)},
     **{task.name: task for task, _ in _CODEXGLUE},
+    # Its language is that of the folder that it is made from.
+    MISUSE_TASK: Task(
+        MISUSE_TASK,
+        "classification",
+        "python",
+        None,
+        LABEL_METRICS,
+        512,
+        0,
+        ("correct", "misused"),
+        twins=True,
+    ),
 }
 
 

@@ -1,16 +1,18 @@
 """From examples to padded batches, in an order that depends on the seed alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
+from peft_struct.graph import table
+from peft_struct.graph.cache import GraphCache
 from peft_struct.tasks import Example, Input
 
 if TYPE_CHECKING:
-    from peft_struct.backbones.codec import Codec
+    from peft_struct.backbones.codec import Codec, Span
 
 IGNORED_LABEL = -100
 # Fewer distinct shapes mean fewer kernels to build and cache, on oneDNN above all.
@@ -26,6 +28,7 @@ class Row:
     source: np.ndarray
     target: np.ndarray | int | None
     cut: bool
+    spans: "tuple[Span, ...]" = ()  # of the source alone
 
     @property
     def predictions(self) -> int:
@@ -36,15 +39,15 @@ class Row:
 def encode_input(codec: "Codec", item: Example | Input, source_length: int) -> Row:
     """Encode what the model is asked, and nothing of the answer."""
     source = codec.encode_source(item.source, source_length, second=item.second)
-    return Row(np.array(source.ids, dtype=np.int32), None, source.cut)
+    return Row(np.array(source.ids, dtype=np.int32), None, source.cut, source.spans)
 
 
 def encode_example(codec: "Codec", example: Example, source_length: int, target_length: int) -> Row:
     row = encode_input(codec, example, source_length)
     if isinstance(example.target, int):
-        return Row(row.source, example.target, row.cut)
+        return replace(row, target=example.target)
     target = codec.encode_target(example.target, target_length)
-    return Row(row.source, np.array(target.ids, dtype=np.int32), row.cut or target.cut)
+    return replace(row, target=np.array(target.ids, dtype=np.int32), cut=row.cut or target.cut)
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Collator:
     source_length: int
     target_length: int
     decoder_only: bool = False  # such a model writes its target straight after the source
+    graphs: GraphCache | None = None  # for an adapter that reads each input's graph
+    scrambled: bool = False
 
     def __call__(self, rows: Sequence[Row]) -> dict[str, torch.Tensor]:
         sources = [row.source for row in rows]
@@ -74,7 +79,20 @@ class Collator:
             batch["labels"] = _pad(texts, IGNORED_LABEL, target_limit, left)
         elif rows[0].target is not None:
             batch["labels"] = torch.tensor([row.target for row in rows])
+        if self.graphs is not None:
+            # The first real position: past the padding, where that is on the left.
+            shifts = batch["attention_mask"].argmax(1).tolist()
+            tables = [
+                self._table(self.graphs, *each) for each in zip(rows, shifts, batch["input_ids"], strict=True)
+            ]
+            batch["code_graph"] = torch.nn.utils.rnn.pad_sequence(tables, True, table.PADDING)
         return batch
+
+    def _table(self, graphs: GraphCache, row: Row, shift: int, ids: torch.Tensor) -> torch.Tensor:
+        parts = [table.cut(graphs.table(span.text), span.length) for span in row.spans]
+        if self.scrambled:
+            parts = [table.scramble(part) for part in parts]
+        return torch.from_numpy(table.join(parts, [shift + span.start for span in row.spans], ids.numpy()))
 
 
 def _pad(sequences: Sequence[np.ndarray], value: int, limit: int, left: bool) -> torch.Tensor:
@@ -87,16 +105,22 @@ def _pad(sequences: Sequence[np.ndarray], value: int, limit: int, left: bool) ->
     return torch.from_numpy(padded)
 
 
-def training_batches(rows: Sequence[Row], batch_size: int, steps: int, seed: int) -> np.ndarray:
+def training_batches(
+    rows: Sequence[Row], batch_size: int, steps: int, seed: int, twins: bool = False
+) -> np.ndarray:
     """Row numbers of shape [steps, batch_size]: shuffled epochs end to end, similar lengths together.
 
     The whole order is fixed beforehand, so neither resuming nor the number of ranks can change it.
+    With `twins`, each even row stays beside the next. All that they have in common then cancels in
+    the gradient, which otherwise drowns the one token in which they differ.
     """
     generator = np.random.default_rng(seed)
     epochs = -(-steps * batch_size // len(rows))
-    stream = np.concatenate([generator.permutation(len(rows)).astype(np.int32) for _ in range(epochs)])
+    size = 2 if twins else 1
+    numbered = np.arange(len(rows), dtype=np.int32).reshape(-1, size)
+    stream = np.concatenate([numbered[generator.permutation(len(numbered))].ravel() for _ in range(epochs)])
     batches = stream[: steps * batch_size].reshape(steps, batch_size)
-    lengths = np.array([len(row.source) + row.predictions for row in rows])
+    lengths = np.array([len(row.source) + row.predictions for row in rows[::size]]).repeat(size)
     # A group longer than an epoch would put copies of one row into the same batch.
     group = max(1, min(GROUPED_BATCHES, len(rows) // batch_size))
     for start in range(0, steps, group):

@@ -6,10 +6,11 @@ from typing import get_args
 
 from peft_struct.analysis import resolve_language
 from peft_struct.errors import InputError
-from peft_struct.tasks.catalog import BENCHMARKS, DEFAULT_TASK, get_task
+from peft_struct.tasks.catalog import BENCHMARKS, DEFAULT_TASK, MISUSE_TASK, get_task
 from peft_struct.tasks.codexglue import find_folder, read_codexglue
 from peft_struct.tasks.columns import Columns, parse_columns
 from peft_struct.tasks.hub import read_hub
+from peft_struct.tasks.misuse import read_misuse
 from peft_struct.tasks.own_data import Description, read_own_data, table_files
 from peft_struct.tasks.records import Kind, Splits, TaskData
 from peft_struct.tasks.selection import select_rows
@@ -52,8 +53,21 @@ def load_task(
         if value is not None and value < 1:
             raise InputError(f"{option} must be at least 1, not {value}")
     name = name.strip().lower() if name else None if data is not None else DEFAULT_TASK
-    given = _describe(name, columns, language, target_language, labels)
-    found = _fetch(name, given) if data is None else _read(Path(data).expanduser(), name, given)
+    path = None if data is None else Path(data).expanduser()
+    if name == MISUSE_TASK:
+        if (
+            columns
+            or target_language
+            or labels
+            or not (path.is_dir() if path else resolve_language(language or "python") == "python")
+        ):
+            raise InputError(
+                f"{MISUSE_TASK} takes only a folder of source code as --data, and its --language"
+            )
+        found = read_misuse(get_task(name), path, resolve_language(language) if language else None)
+    else:
+        given = _describe(name, columns, language, target_language, labels)
+        found = _fetch(name, given) if path is None else _read(path, name, given)
     return select_rows(found, limit, eval_limit or limit, max_chars, needs_test)
 
 

@@ -31,6 +31,7 @@ class Task:
     A language of None is natural language. `metrics` has the headline first. The lengths are in
     tokens, and `target_length` is 0 where the target is a label. Of two labels, the second is the
     positive class. A task that `summarizes` never shows the model a docstring or a comment.
+    In one with `twins`, each even row and the next belong together, in samples and in batches.
     """
 
     name: str
@@ -42,6 +43,7 @@ class Task:
     target_length: int
     labels: tuple[str, ...] = ()
     summarizes: bool = False
+    twins: bool = False
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Task":

@@ -73,18 +73,23 @@ def _select(
 ) -> list[Example]:
     chosen: dict[int, Example] = {}
     empty = short = 0
-    for index in _visiting_order(len(rows), limit):
+    size = 2 if task.twins else 1
+    groups = limit and max(1, limit // size)
+    for number in _visiting_order(len(rows) // size, groups):
         try:
-            row = _prepare(task, rows[index])
+            group = {
+                index: _prepare(task, rows[index]) for index in range(number * size, (number + 1) * size)
+            }
         except InputError as error:
-            raise InputError(f"row {index + 1} of the {split} split: {error}") from None
-        if not all(row.texts):
-            empty += 1
-        elif max_chars is None or all(len(text) <= max_chars for text in row.texts):
-            short += 1
-            if len(chosen) != limit:
-                chosen[index] = row
-            if len(chosen) == limit and max_chars is None:
+            raise InputError(f"row {number * size + 1} of the {split} split: {error}") from None
+        texts = [text for row in group.values() for text in row.texts]
+        if not all(texts):
+            empty += size
+        elif max_chars is None or all(len(text) <= max_chars for text in texts):
+            short += size
+            if len(chosen) // size != groups:
+                chosen |= group
+            if len(chosen) // size == groups and max_chars is None:
                 break
     if not chosen:
         condition = (

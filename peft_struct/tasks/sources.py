@@ -103,29 +103,33 @@ def folder_functions(
         notes.append(f"Skipped {len(failures) - 5} more files that could not be read.")
 
 
-def mine_folder(folder: Path, language: str | None) -> Splits:
-    """Summarisation rows from a folder's documented functions, split by file.
-
-    Without a `language`, that of most files is taken.
-    """
+def language_functions(
+    folder: Path, language: str | None, notes: list[str]
+) -> tuple[str, Iterator[tuple[Path, Function]]]:
+    """A language, by default that of most files, and the folder's functions in it."""
     files = source_files(folder)
     counts = Counter(language_of(file) for file in files)
     language = language or max(counts, key=counts.__getitem__, default=None)
     if language is None or not counts[language]:
         raise InputError(f"{folder}: no train file, and no {language or 'supported'} source files")
-    notes = []
     if others := len(files) - counts[language]:
         notes.append(f"Only {language} was read; {others} source files in other languages were not.")
+    return language, folder_functions(folder, files, language, notes)
+
+
+def mine_folder(folder: Path, language: str | None) -> Splits:
+    """Summarisation rows from a folder's documented functions, split by file."""
+    notes: list[str] = []
+    language, functions = language_functions(folder, language, notes)
     seen: set[str] = set()
     keyed = []
-    for file, function in folder_functions(folder, files, language, notes):
+    for file, function in functions:
         if summary := first_sentence(function.documentation):
             code = strip_documentation(function.code, language)
             if squeeze(code) not in seen:
                 seen.add(squeeze(code))
                 keyed.append((file.as_posix(), Example(code, summary)))
     train, validation, test = hold_out(keyed, 2, f"{language} files with documented functions in {folder}")
-    mined = (
-        f"{len(keyed):,} documented functions were mined from {counts[language]:,} files, and split by file."
-    )
+    files = len({file for file, _ in keyed})
+    mined = f"{len(keyed):,} documented functions were mined from {files:,} files, and split by file."
     return Splits(summarization(language), train, validation, test, [mined, *notes])

@@ -1,4 +1,4 @@
-"""The task that needs no data set: summarising functions of the running Python's standard library."""
+"""The running Python's standard library: its functions, and the task of summarising them."""
 
 import ast
 import platform
@@ -19,6 +19,7 @@ _SKIPPED = {
     *("distutils", "ensurepip", "idlelib", "lib2to3", "tkinter", "turtle", "turtledemo"),
 }
 _MAX_LINES = 40
+STDLIB = f"the standard library of Python {platform.python_version()}"
 
 
 def _source_files(root: Path) -> Iterator[tuple[str, Path]]:
@@ -37,41 +38,38 @@ def _functions(body: list[ast.stmt]) -> Iterator[ast.FunctionDef | ast.AsyncFunc
             yield node
 
 
-def _documented(path: Path) -> Iterator[tuple[Example, str]]:
-    """Each function with its summary, and its code apart from the docstring."""
-    # Python's own parser reads the whole library several times faster than `find_functions` would.
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(text)
-    except (SyntaxError, UnicodeDecodeError):
-        return
-    lines = text.split("\n")
-    for node in _functions(module.body):
-        summary = first_sentence(ast.get_docstring(node, clean=False) or "")
-        if summary is None or all(isinstance(statement, ast.Pass | ast.Raise) for statement in node.body[1:]):
+def stdlib_functions() -> Iterator[tuple[str, str, ast.FunctionDef | ast.AsyncFunctionDef]]:
+    """Each function's top-level module, its code from `def` on, and its node."""
+    root = Path(sysconfig.get_path("stdlib"))
+    files = list(_source_files(root))
+    if not files:
+        raise InputError(f"{root} holds no Python sources to mine; choose a data set with --task or --data")
+    for module, path in files:
+        # Python's own parser reads the whole library several times faster than `find_functions` would.
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+            with warnings.catch_warnings(action="ignore"):
+                body = ast.parse(text).body
+        except (SyntaxError, UnicodeDecodeError):
             continue
-        docstring, start = node.body[0], node.lineno - 1
-        code = lines[start : docstring.lineno - 1] + lines[docstring.end_lineno : node.end_lineno]
-        if len(code) <= _MAX_LINES:
-            yield Example("\n".join(lines[start : node.end_lineno]).lstrip(), summary), "\n".join(code)
+        lines = text.split("\n")
+        for node in _functions(body):
+            yield module, "\n".join(lines[node.lineno - 1 : node.end_lineno]), node
 
 
 def read_stdlib(task: Task) -> Splits:
-    root = Path(sysconfig.get_path("stdlib"))
     seen: set[str] = set()
     keyed = []
-    for module, path in _source_files(root):
-        for row, code in _documented(path):
-            marks = {squeeze(code), squeeze(str(row.target)).casefold()}
-            if seen.isdisjoint(marks):
-                keyed.append((module, row))
-                seen |= marks
-    if not keyed:
-        raise InputError(f"{root} holds no Python sources to mine; choose a data set with --task or --data")
+    for module, code, node in stdlib_functions():
+        summary = first_sentence(ast.get_docstring(node, clean=False) or "")
+        if summary is None or all(isinstance(statement, ast.Pass | ast.Raise) for statement in node.body[1:]):
+            continue
+        lines, docstring = code.split("\n"), node.body[0]
+        del lines[docstring.lineno - node.lineno : (docstring.end_lineno or 0) - node.lineno + 1]
+        marks = {squeeze("".join(lines)), squeeze(summary).casefold()}
+        if len(lines) <= _MAX_LINES and seen.isdisjoint(marks):
+            keyed.append((module, Example(code.lstrip(), summary)))
+            seen |= marks
     train, validation, test = hold_out(keyed, 2, "modules with documented functions")
-    note = (
-        f"{len(keyed):,} functions were mined from the standard library of Python "
-        f"{platform.python_version()}, and split by module."
-    )
+    note = f"{len(keyed):,} functions were mined from {STDLIB}, and split by module."
     return Splits(task, train, validation, test, [note])

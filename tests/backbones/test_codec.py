@@ -24,8 +24,8 @@ def test_ids_equal_the_tokenizers_own(name, load):
     source, target = 'return "</s>" + a;', "return a != b;"
     for length, cut in ((100, False), (7, True)):
         own = codec.tokenizer(source, text_target=source + target, max_length=length, truncation=True)
-        assert codec.encode_source(source, length) == (own["input_ids"], cut)
-        assert codec.encode_target(source + target, length) == (own["labels"], cut)
+        assert codec.encode_source(source, length)[:2] == (own["input_ids"], cut)
+        assert codec.encode_target(source + target, length)[:2] == (own["labels"], cut)
     assert codec.encode_source(source, 100, target).ids == codec.tokenizer(source, target)["input_ids"]
     assert codec.decode(torch.tensor([*codec.encode_target(target, 100).ids, -100])) == target
 
@@ -36,7 +36,7 @@ def test_ids_equal_the_tokenizers_own(name, load):
 )
 def test_each_side_of_a_pair_gets_half_the_room_and_what_the_other_leaves(left, right, kept, load):
     _, codec = load("roberta", "SEQ_CLS")
-    ids, cut = codec.encode_source("@" * left, 14, "#" * right)
+    ids, cut, _ = codec.encode_source("@" * left, 14, "#" * right)
     assert codec.decode(ids) == "@" * kept[0] + "#" * kept[1]
     assert (len(ids), cut) == (14, left + right > 10)
 
@@ -88,4 +88,4 @@ def test_a_side_shared_by_many_pairs_is_tokenized_once(monkeypatch):
     codec.encode_source("int size();", 8, second="int count();")
     expected = tokenizer("int count();", "int size();")["input_ids"]
     monkeypatch.setattr(tokenizer, "encode", None)
-    assert codec.encode_source("int count();", 64, second="int size();") == (expected, False)
+    assert codec.encode_source("int count();", 64, second="int size();")[:2] == (expected, False)

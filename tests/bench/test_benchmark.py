@@ -80,7 +80,7 @@ def test_scores_are_against_the_references_as_the_data_has_them(everything, tabl
         )
 
 
-@pytest.mark.parametrize("method", ["none", "full", "lora", "pass-tuning"])
+@pytest.mark.parametrize("method", ["none", "full", "lora", "pass-tuning", "pass-tuning-plus-scrambled"])
 def test_predict_gives_what_bench_scored(everything, cli, tables, method):
     folder = everything[0] / f"{method}-seed0"
     printed = cli("predict", folder, tables["generation"] / "test.jsonl", "--precision", "bfloat16").stdout
@@ -297,3 +297,54 @@ def test_true_configs_and_tokenizers(cli, assets, tmp_path, no_report, skeleton,
     stored = results(tmp_path / "out")
     assert not stored["data"]["official_test"]
     assert [set(stored["task"]["metrics"]) <= set(run["metrics"]) for run in stored["runs"]] == [True, True]
+
+
+def test_plus_reads_an_exemplar_where_the_input_is_not_code(cli, tiny, tables, tmp_path, no_report):
+    command = ("bench", "--backbone", tiny("bart"), "--data", tables["generation"], "--max-steps", 2)
+    command += ("--target-language", "java", "--target-length", 4, "--out", tmp_path)
+    assert "not code" in cli(*command, "--methods", "pass-tuning-plus-scrambled", status=1).stderr
+    assert "reads an exemplar's graph" in cli(*command, "--methods", "pass-tuning-plus").stderr
+    config = json.loads((tmp_path / "pass-tuning-plus-seed0" / "adapter_config.json").read_text())
+    assert (config["graph"], config["lora_rank"]) == ("exemplar", 1)
+    assert "exemplar_index" in runs(tmp_path)["pass-tuning-plus", 0]
+
+
+def test_renamed_rows_are_scored_for_finished_runs_too(cli, tiny, tmp_path):
+    def write(folder, first, second):
+        folder.mkdir()
+        for split, numbers in (("train", range(8)), ("valid", range(8, 10)), ("test", range(10, 16))):
+            code = f"int f(int {first}, int {second}) {{ return {first} + %d; }}"
+            rows = [{"source": code % number, "target": f"add {number}"} for number in numbers]
+            (folder / f"{split}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return folder
+
+    out = tmp_path / "out"
+    command = (
+        "bench",
+        "--backbone",
+        tiny("bart", init_std=0.3),
+        "--data",
+        write(tmp_path / "a", "size", "key"),
+    )
+    command += (
+        "--language",
+        "java",
+        "--methods",
+        "pass-tuning-plus",
+        "--max-steps",
+        30,
+        "--learning-rate",
+        0.03,
+    )
+    command += ("--target-length", 8, "--precision", "float32", "--out", out)
+    cli(*command)
+    before = runs(out)["pass-tuning-plus", 0]
+    result = cli(*command, "--rename-variables")
+    assert "6 of the 6 test rows have local names" in result.stderr
+    assert "with local names replaced" in (out / "report.md").read_text()
+    after = runs(out)["pass-tuning-plus", 0]
+    by_hand = cli("predict", out / before["folder"], write(tmp_path / "b", "v0", "v1") / "test.jsonl").stdout
+    written = [json.loads(line)["prediction"] for line in by_hand.splitlines()]
+    references = [f"add {number}" for number in range(10, 16)]
+    assert after.pop("renamed_metrics") == score(results(out)["task"]["metrics"], written, references)
+    assert after == before

@@ -55,3 +55,11 @@ def test_a_decoder_learns_only_the_target_and_is_prompted_at_the_right_edge():
     prompts = collator([row([7]), row([7, 8, 9])])
     assert prompts["input_ids"].tolist() == [[1, 1, 7], [7, 8, 9]]
     assert prompts["attention_mask"].tolist() == [[0, 0, 1], [1, 1, 1]]
+
+
+def test_twins_share_a_batch():
+    rows = [row([5] * (1 + number * 7 % 11), number % 2) for number in range(40)]
+    batches = training_batches(rows, 4, 10, seed=0, twins=True)
+    assert sorted(batches.ravel()) == list(range(40))
+    assert (batches[:, ::2] % 2 == 0).all()
+    assert (batches[:, 1::2] == batches[:, ::2] + 1).all()

@@ -11,6 +11,7 @@ import transformers
 from peft import get_peft_model
 
 from peft_struct import BitFitConfig, BottleneckConfig, DeepPrefixConfig, PassTuningConfig, lora_config
+from peft_struct.graph.table import EDGE, LINK, NODE
 
 DEVICE = os.environ.get("PEFT_STRUCT_TEST_DEVICE", "cpu")
 VOCABULARY, PAD, EOS, PREFIX_LENGTH = 320, 1, 2, 6
@@ -59,7 +60,7 @@ CASES = GENERATORS + CLASSIFIERS + EXTRACTORS
 ONE_OF_EACH_FAMILY = [GENERATORS[0], GENERATORS[2], CLASSIFIERS[2], GENERATORS[3]]
 
 PREFIX_METHODS = ["pass-tuning", "prefix"]
-OUR_METHODS = [*PREFIX_METHODS, "bitfit", "adapter"]
+OUR_METHODS = [*PREFIX_METHODS, "pass-tuning-plus", "bitfit", "adapter"]
 METHODS = [*OUR_METHODS, "lora"]
 
 
@@ -82,6 +83,8 @@ def method_config(method, model, task):
         return lora_config(model, task, rank=2)
     return {
         "pass-tuning": PassTuningConfig(task_type=task, num_virtual_tokens=PREFIX_LENGTH, gnn_width=16),
+        "pass-tuning-input": PassTuningConfig(task_type=task, graph="input", gnn_width=16),
+        "pass-tuning-plus": PassTuningConfig(task_type=task, graph="input", gnn_width=16, lora_rank=2),
         "prefix": DeepPrefixConfig(task_type=task, num_virtual_tokens=PREFIX_LENGTH),
         "bitfit": BitFitConfig(task_type=task),
         "adapter": BottleneckConfig(task_type=task, bottleneck_size=4),
@@ -107,6 +110,29 @@ def adapted(family, task, method, model=None):
     return disturb(get_peft_model(model, method_config(method, model, task))).eval()
 
 
+def reads_graphs(model):
+    return any(
+        getattr(config, "graph", None) == "input" for config in getattr(model, "peft_config", {}).values()
+    )
+
+
+def graph_tables(ids):
+    """For each row, a made-up graph over its first three tokens, which depends on those tokens alone."""
+    tables = []
+    for row in ids.tolist():
+        tokens = [(position, token) for position, token in enumerate(row) if token != PAD][:3]
+        table = [(NODE, 0, 0, 0)]
+        for node, (position, token) in enumerate(tokens, 1):
+            table += [(NODE, token, 0, 0), (LINK, position, node, token), (EDGE, node - 1, node, token % 6)]
+        tables.append(torch.tensor(table, dtype=torch.int32))
+    return torch.nn.utils.rnn.pad_sequence(tables, True).to(ids.device)
+
+
+def fitted(model, inputs):
+    """`inputs`, with graphs if the model reads them."""
+    return {**inputs, "code_graph": graph_tables(inputs["input_ids"])} if reads_graphs(model) else inputs
+
+
 def batch(task, lengths=(9, 4), labels=False):
     """Rows that end with </s>. A decoder-only model's are padded on the left."""
     generator = torch.Generator().manual_seed(0)
@@ -119,8 +145,7 @@ def batch(task, lengths=(9, 4), labels=False):
     elif labels and task == "SEQ_2_SEQ_LM":
         inputs["labels"] = torch.randint(3, VOCABULARY, (len(rows), 5), generator=generator)
     elif labels and task == "CAUSAL_LM":
-        # A row's first token would be predicted from padding.
-        inputs["labels"] = ids.masked_fill((ids != PAD).cumsum(1) < 2, -100)
+        inputs["labels"] = ids.masked_fill((ids != PAD).cumsum(1) <= 3, -100)  # the prompt
     return {name: tensor.to(DEVICE) for name, tensor in inputs.items()}
 
 
@@ -131,7 +156,7 @@ def run(model, inputs):
             **inputs,
             "decoder_input_ids": inputs["input_ids"].new_tensor([[5, 6, 7]] * len(inputs["input_ids"])),
         }
-    return model(**inputs)[0]
+    return model(**fitted(model, inputs))[0]
 
 
 def output(model, task):
@@ -144,7 +169,7 @@ def gradients(model, task):
     if task == "FEATURE_EXTRACTION":
         run(model, batch(task)).sin().mean().backward()
     else:
-        model(**batch(task, labels=True)).loss.backward()
+        model(**fitted(model, batch(task, labels=True))).loss.backward()
     return {name: parameter.grad for name, parameter in trainable(model).items()}
 
 

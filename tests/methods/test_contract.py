@@ -21,6 +21,7 @@ from tests.methods.models import (
     backbone,
     batch,
     disturb,
+    fitted,
     gradients,
     method_config,
     output,
@@ -42,7 +43,8 @@ def test_every_trainable_tensor_gets_a_gradient_at_the_first_step(family, task, 
     base = backbone(family, task)
     original = set(base.parameters())
     model = get_peft_model(base, method_config(method, base, task)).train()
-    found = gradients(model, task)
+    # LoRA's second factor starts at zero, so its first has a gradient only from the second step on.
+    found = {name: gradient for name, gradient in gradients(model, task).items() if "lora_A" not in name}
     assert found
     assert [name for name, gradient in found.items() if gradient is None or not gradient.any()] == []
     assert not original & set(trainable(model).values())
@@ -86,6 +88,7 @@ def test_eager_attention_agrees_with_sdpa(family, task, method):
 def generate(model, inputs, **settings):
     """The new tokens, and the scores behind them."""
     steps = {"min_new_tokens": 4, "max_new_tokens": 4, "do_sample": False}
+    inputs = fitted(model, inputs)
     result = model.generate(**inputs, **steps, **settings, output_logits=True, return_dict_in_generate=True)
     return result.sequences[:, -4:], torch.stack(result.logits, dim=1)
 
@@ -134,7 +137,9 @@ def test_gradient_checkpointing_leaves_gradients_unchanged(family, task, method,
 @pytest.mark.parametrize("how", ["weights", "cast afterwards", "autocast"])
 def test_bfloat16_with_padding(family, task, method, attention, how):
     inputs = batch(task, labels=True)
-    expected = adapted(family, task, method)(**inputs).loss
+    exact = adapted(family, task, method)
+    inputs = fitted(exact, inputs)
+    expected = exact(**inputs).loss
     base = backbone(family, task, attention)
     model = adapted(family, task, method, base.bfloat16() if how == "weights" else base)
     if how == "cast afterwards":
@@ -192,6 +197,7 @@ def test_what_is_not_supported_is_refused_and_leaves_the_model_whole(family, tas
 @over(ONE_OF_EACH_FAMILY)
 def test_data_parallel_gives_the_same_gradients(family, task, method):
     model, inputs = adapted(family, task, method).train(), batch(task, (7, 7), labels=True)
+    inputs = fitted(model, inputs)
     model(**inputs).loss.backward()
     expected = {name: parameter.grad for name, parameter in trainable(model).items()}
     model.zero_grad()

@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from peft_struct import InputError, PassTuningConfig, build_graph
 from peft_struct.methods.pass_tuning import message_passing
 from peft_struct.methods.pass_tuning.exemplar import Exemplar
-from peft_struct.methods.pass_tuning.model import GraphPrefix
+from peft_struct.methods.pass_tuning.prefix_encoder import GraphPrefix
 from tests.methods.models import AUTO_CLASSES, DEVICE, backbone, disturb, output, trainable
 
 needs_dgl = pytest.mark.skipif(find_spec("dgl") is None, reason="install the [dgl] extra")

@@ -9,7 +9,7 @@ from peft import get_peft_model
 from torch.testing import assert_close
 
 from peft_struct import DeepPrefixConfig, InputError, PassTuningConfig
-from peft_struct.methods.prefixing.tuner import prefix_layer
+from peft_struct.methods.prefixing.layer import PrefixLayer
 from tests.methods.models import (
     CASES,
     DEVICE,
@@ -42,7 +42,7 @@ def test_a_prefix_equals_the_same_keys_and_values_in_the_cache():
     model = adapted("llama", "CAUSAL_LM", "prefix")
     ids = batch("CAUSAL_LM", (7,))["input_ids"]
     cache = transformers.DynamicCache()
-    for layer, prefix in enumerate(prefix_layer(model)()):
+    for layer, prefix in enumerate(PrefixLayer.of(model)()):
         cache.update(*prefix.view(2, 1, PREFIX_LENGTH, 2, 6).transpose(2, 3), layer)
     positions = torch.arange(7, device=DEVICE)[None]
     expected = backbone("llama", "CAUSAL_LM")(ids, past_key_values=cache, position_ids=positions).logits
@@ -77,7 +77,7 @@ def test_a_layer_called_alone_is_refused():
 @over(GENERATORS, ["pass-tuning"])
 def test_the_prefix_is_computed_once_a_step_and_not_for_each_token(family, task, method):
     model, calls = adapted(family, task, method), []
-    prefix_layer(model).register_forward_hook(lambda *_: calls.append(1))
+    PrefixLayer.of(model).register_forward_hook(lambda *_: calls.append(1))
     gradients(model, task)
     assert len(calls) == 1
     model.generate(**batch(task), min_new_tokens=8, max_new_tokens=8, num_beams=2)
@@ -118,7 +118,7 @@ def test_two_active_adapters_join_their_prefixes():
     model = adapted("t5", SEQ2SEQ, "prefix")
     model.add_adapter("short", DeepPrefixConfig(task_type=SEQ2SEQ, num_virtual_tokens=2))
     model.base_model.set_adapter(["default", "short"])
-    assert prefix_layer(model)()[0].shape[1] == PREFIX_LENGTH + 2
+    assert PrefixLayer.of(model)()[0].shape[1] == PREFIX_LENGTH + 2
 
 
 def test_a_model_that_shares_the_config_is_untouched():

@@ -7,13 +7,17 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
+from huggingface_hub import ModelCard
 from peft import AutoPeftModelForSeq2SeqLM, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 from peft_struct import InputError, PassTuningConfig, load_backbone
 from tests.methods.models import (
+    AUTO_CLASSES,
     CASES,
+    DEVICE,
     GENERATORS,
     METHODS,
     ONE_OF_EACH_FAMILY,
@@ -83,12 +87,27 @@ def test_auto_classes_load_every_adapter_in_a_fresh_process(tmp_path):
     assert_close(load_file(tmp_path / "outputs.safetensors"), expected)
 
 
-@over(ONE_OF_EACH_FAMILY)
-def test_transformers_own_loader_gives_the_same_output(family, task, method, tmp_path):
+@over([*ONE_OF_EACH_FAMILY, ("t5", "SEQ_CLS"), ("bart", "FEATURE_EXTRACTION")])
+def test_transformers_own_loaders_give_the_same_output(family, task, method, tmp_path):
     model = saved_adapter(family, task, method, tmp_path)
     base = backbone(family, task)
     base.load_adapter(str(tmp_path / "adapter"))
     assert_close(output(base, task), output(model, task))
+    whole = getattr(transformers, AUTO_CLASSES[task]).from_pretrained(tmp_path / "adapter")
+    assert_close(output(whole.to(DEVICE), task), output(model, task))
+
+
+@over(GENERATORS[:1])
+def test_the_card_says_what_to_install_and_import_and_keeps_additions(family, task, method, tmp_path):
+    model, path = adapted(family, task, method), tmp_path / "README.md"
+    model.save_pretrained(tmp_path)
+    path.write_text(path.read_text() + "\nTrained on our own code.\n")
+    model.save_pretrained(tmp_path)
+    card = ModelCard.load(path)
+    assert card.data.library_name == "peft"
+    for phrase in ("pip install", "from peft_struct import", "Trained on our own code."):
+        assert card.text.count(phrase) == 1
+    assert ("GraphCollator" in card.text) == (method == "pass-tuning-plus")
 
 
 @over(GENERATORS[:1])
@@ -109,6 +128,8 @@ def test_an_adapter_that_does_not_fit_is_refused(family, task, method, tmp_path)
     for other in (backbone("bart", task), backbone(family, task, num_layers=1)):
         with pytest.raises(InputError, match="does not fit"):
             PeftModel.from_pretrained(other, tmp_path)
+    with pytest.raises(InputError, match="does not fit"):
+        backbone(family, task, num_layers=3).load_adapter(str(tmp_path))
     tensors = load_file(tmp_path / "adapter_model.safetensors")
     tensors.popitem()
     save_file(tensors, tmp_path / "adapter_model.safetensors")

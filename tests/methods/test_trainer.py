@@ -9,7 +9,7 @@ import pytest
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from tests.methods.models import CLASSIFIERS, DEVICE, GENERATORS, OUR_METHODS, batch, over
+from tests.methods.models import CLASSIFIERS, DEVICE, GENERATORS, OUR_METHODS, batch, fitted, over
 from tests.methods.training import KEEP_BEST, trainer, weights
 
 ROOT = Path(__file__).parents[2]
@@ -29,7 +29,7 @@ def test_trainer_lowers_the_loss_and_leaves_the_backbone_alone(family, task, met
 def test_seq2seq_trainer_predicts_what_generate_does(family, task, method, tmp_path):
     settings = {"predict_with_generate": True, "generation_num_beams": 2, "generation_max_length": 6}
     run = trainer(family, task, method, tmp_path, **settings)
-    expected = run.model.generate(**batch(task, [7] * 8), num_beams=2, max_length=6)
+    expected = run.model.generate(**fitted(run.model, batch(task, [7] * 8)), num_beams=2, max_length=6)
     predictions = run.predict(run.eval_dataset).predictions
     assert predictions[:, : expected.shape[1]].tolist() == expected.tolist()
 

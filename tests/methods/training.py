@@ -7,7 +7,7 @@ import transformers
 from safetensors.torch import save_file
 
 from peft_struct import initialize_prefix
-from tests.methods.models import DEVICE, OUR_METHODS, adapted, batch, trainable
+from tests.methods.models import DEVICE, OUR_METHODS, adapted, batch, fitted, trainable
 from tests.tiny import tiny_tokenizer
 
 
@@ -16,7 +16,7 @@ def trainer(family, task, method, folder, retrieve=True, **settings):
     model = adapted(family, task, method)
     if method == "pass-tuning" and retrieve:
         initialize_prefix(model, tiny_tokenizer(), ["x = f(y)"], language="python")
-    inputs = batch(task, [7] * 8, labels=True)
+    inputs = fitted(model, batch(task, [7] * 8, labels=True))
     rows = [{name: column[row].cpu() for name, column in inputs.items()} for row in range(8)]
     defaults = {
         "max_steps": 4,

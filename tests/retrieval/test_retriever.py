@@ -8,7 +8,7 @@ from peft import get_peft_model
 from torch.testing import assert_close
 
 from peft_struct import InputError, PassTuningConfig, build_graph, initialize_prefix, load_backbone
-from peft_struct.methods.prefixing.tuner import prefix_layer
+from peft_struct.methods.prefixing.layer import PrefixLayer
 from peft_struct.retrieval.reading import Reading
 from tests.methods.models import adapted, backbone, gradients
 from tests.tiny import save_skeleton, save_tiny, tiny_tokenizer
@@ -59,7 +59,7 @@ def test_the_prefix_starts_as_the_backbones_own_keys_and_values_and_can_learn():
     with torch.no_grad():
         memory = base.get_encoder()(ids).last_hidden_state[0, 1:4]
         cross = base.get_decoder().layers[-1].encoder_attn
-        prefix = prefix_layer(model)()[-1]
+        prefix = PrefixLayer.of(model)()[-1]
         assert_close(
             prefix[:, :3], torch.stack([cross.k_proj(memory), cross.v_proj(memory)]), atol=1e-4, rtol=0
         )
@@ -86,10 +86,10 @@ def test_attention_is_the_frozen_backbones_last_layer(family, task):
 def check_on(folder, task):
     model, tokenizer = load_backbone(folder, task)
     model = get_peft_model(model, PassTuningConfig(task_type=task))
-    before = torch.stack(prefix_layer(model)())
+    before = torch.stack(PrefixLayer.of(model)())
     long = "void f() { " + "call(x); " * 400 + "}"
     assert len(initialize_prefix(model, tokenizer, [*SNIPPETS, long], language="Java").candidates) == 5
-    after = torch.stack(prefix_layer(model)())
+    after = torch.stack(PrefixLayer.of(model)())
     assert after.isfinite().all()
     assert not torch.allclose(before, after)
 

@@ -53,7 +53,7 @@ def title(summary: Summary) -> str:
 
 def findings(summary: Summary) -> list[Section]:
     """The sections that say how the methods did."""
-    return _present(summary, _scores, _failures, _against_lora, _beside_paper, _codebleu_parts)
+    return _present(summary, _scores, _failures, _against_lora, _renamed, _beside_paper, _codebleu_parts)
 
 
 def context(summary: Summary) -> list[Section]:
@@ -92,11 +92,13 @@ def _present(summary: Summary, *builders: Callable[[Summary], Section]) -> list[
 
 
 def _score(method: Method, key: str) -> str:
-    if not method.finished:
-        return "failed"
-    if not method.scores(key):
+    return _mean(method.scores(key)) if method.finished else "failed"
+
+
+def _mean(scores: list[float]) -> str:
+    if not scores:
         return MISSING
-    mean, spread = mean_and_spread(method.scores(key))
+    mean, spread = mean_and_spread(scores)
     return f"{mean:.2f}" if spread is None else f"{mean:.2f} ± {spread:.2f}"
 
 
@@ -167,6 +169,17 @@ def _against_lora(summary: Summary) -> Section:
         notes.append(f"Not compared, since a run's predictions were deleted: {', '.join(deleted)}.")
     header = ["Method", "Difference", f"{CONFIDENCE:.0%} interval", "p", "Verdict"]
     return Section(f"{METRICS[summary.headline].title} against LoRA", header, "lrrrl", rows, notes)
+
+
+def _renamed(summary: Summary) -> Section:
+    rows, key = [], summary.headline
+    for method in summary.scored:
+        if runs := [run for run in method.finished if "renamed_metrics" in run]:
+            before, after = ([run[part][key] for run in runs] for part in ("metrics", "renamed_metrics"))
+            change = statistics.fmean(after) - statistics.fmean(before)
+            rows.append([method.name, str(len(runs)), _mean(before), _mean(after), f"{change:+.2f}"])
+    header = ["Method", "Seeds", "As written", "Renamed", "Change"]
+    return Section(f"{METRICS[key].title} with local names replaced", header, "lrrrr", rows)
 
 
 def _beside_paper(summary: Summary) -> Section:

@@ -9,37 +9,47 @@ from peft_struct.methods.config import MethodConfig, MethodType
 
 @dataclass
 class PassTuningConfig(MethodConfig):
-    """A graph network over one exemplar program yields keys and values for every attention site.
+    """A graph network over a program feeds the backbone's attention.
 
     Args:
         num_virtual_tokens: The length of each prefix: that many of the exemplar's first tokens.
-        graph: `"exemplar"` for its code graph, or `"tokens"` for a chain of its tokens (an ablation).
+        graph: `"exemplar"` makes prefixes from one program's graph, and `"tokens"` from a chain of its
+            tokens (an ablation). `"input"` reads each input's own graph, from `GraphCollator`'s batches.
         gnn: `"gat"`, or `"gcn"` for fixed weights in place of attention (an ablation).
         graph_backend: `"dgl"`, `"torch"`, or `"auto"` for DGL where it serves the device.
         gnn_layers: Rounds of message passing.
         gnn_width: The width of a node's state.
         gnn_heads: Attention heads in the GAT. They divide `gnn_width`.
         projection_rank: The width through which node states reach each site's keys and values.
+        lora_rank: If not 0, the adapter also holds LoRA of this rank on every linear layer.
     """
 
     method = MethodType.PASS_TUNING
 
     num_virtual_tokens: int = 32
-    graph: Literal["exemplar", "tokens"] = "exemplar"
+    graph: Literal["exemplar", "input", "tokens"] = "exemplar"
     gnn: Literal["gat", "gcn"] = "gat"
     graph_backend: Literal["auto", "dgl", "torch"] = "auto"
     gnn_layers: int = 3
     gnn_width: int = 96
     gnn_heads: int = 4
     projection_rank: int = 32
+    lora_rank: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._require_positive(
             "num_virtual_tokens", "gnn_layers", "gnn_width", "gnn_heads", "projection_rank"
         )
-        self._require_choice("graph", "exemplar", "tokens")
+        if self.lora_rank != 0:
+            self._require_positive("lora_rank")
+        self._require_choice("graph", "exemplar", "input", "tokens")
         self._require_choice("gnn", "gat", "gcn")
         self._require_choice("graph_backend", "auto", "dgl", "torch")
         if self.gnn_width % self.gnn_heads:
             raise InputError(f"gnn_heads ({self.gnn_heads}) must divide gnn_width ({self.gnn_width}).")
+
+    def _card_note(self) -> str:
+        if self.graph != "input":
+            return ""
+        return "\n\nIt reads each input's graph: make its batches with `peft_struct.GraphCollator`."

@@ -8,14 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from peft_struct.graph import CodeGraph, build_graph
+from peft_struct.graph.code_graph import EDGE_KINDS
+from peft_struct.graph.table import kind_bucket
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
 
-# Saved adapters depend on these numbers and on this order.
-KIND_BUCKETS = 512  # node kinds are hashed, so that one table serves every grammar
+# Saved adapters depend on these numbers.
 CONTEXT_NODES = 512
 EDGES_PER_NODE = 16
-_EDGE_ORDER = ("child", "next_leaf", "same_name", "data_flow", "computed_from", "control")
-EDGE_TYPES = 1 + 2 * len(_EDGE_ORDER)  # a node's loop, then each kind forwards and backwards
 
 _BUILT_IN = """\
 def search(items, wanted):
@@ -47,7 +46,7 @@ class Exemplar(nn.Module):
         chain = config.graph == "tokens"
         links = [
             link
-            for number, kind in enumerate(_EDGE_ORDER)
+            for number, kind in enumerate(EDGE_KINDS)
             if kind == "next_leaf" or not chain
             for source, target in graph.edges.get(kind, ())
             for link in ((source, target, 1 + 2 * number), (target, source, 2 + 2 * number))
@@ -66,7 +65,7 @@ class Exemplar(nn.Module):
         blank = torch.zeros_like(embed(first[0]))
         features = torch.stack([embed(node) if node in leaves else blank for node in nodes])
         names = ["<padding>" if node < 0 else "<token>" if chain else tree.kinds[node] for node in nodes]
-        kinds = torch.tensor([crc32(name.encode()) % KIND_BUCKETS for name in names])
+        kinds = torch.tensor([kind_bucket(name) for name in names])
         self.register_buffer("features", _fill(features, room, 0))
         self.register_buffer("kinds", _fill(kinds, room, 0))
         self.register_buffer("edges", _fill(torch.tensor(edges), room * EDGES_PER_NODE, -1).T.contiguous())

@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from peft_struct.methods.pass_tuning.exemplar import EDGE_TYPES
+from peft_struct.graph.code_graph import EDGE_KINDS
+from peft_struct.methods.pass_tuning.config import PassTuningConfig
 from peft_struct.methods.pass_tuning.message_passing import TorchEdges
+
+EDGE_TYPES = 1 + 2 * len(EDGE_KINDS)  # a node's loop, then each kind forwards and backwards
 
 
 class GraphLayer(nn.Module):
@@ -48,4 +51,11 @@ class GraphConvolution(GraphLayer):
         return (degrees[edges.sources] * degrees[edges.targets]).rsqrt()[:, None].repeat(1, self.heads)
 
 
-GNNS = {"gat": GraphAttention, "gcn": GraphConvolution}
+def graph_layers(config: PassTuningConfig) -> nn.ModuleList:
+    kind = {"gat": GraphAttention, "gcn": GraphConvolution}[config.gnn]
+    return nn.ModuleList(kind(config.gnn_width, config.gnn_heads) for _ in range(config.gnn_layers))
+
+
+def normalise(states: Tensor) -> Tensor:
+    """Bring each row of (nodes, width) to unit size."""
+    return nn.functional.rms_norm(states, states.shape[-1:], eps=1e-6)

@@ -1,69 +1,70 @@
-"""From the exemplar's graph to every site's keys and values."""
+"""Pass-Tuning's tuner: one of the two graph encoders, and LoRA beside it if asked for."""
 
-import torch
-from torch import Tensor, nn
+from peft.tuners.tuners_utils import BaseTunerLayer
+from torch import nn
 
+from peft_struct.backbones.families import Anatomy
+from peft_struct.errors import InputError
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
-from peft_struct.methods.pass_tuning.exemplar import KIND_BUCKETS, Exemplar
-from peft_struct.methods.pass_tuning.gnn import GNNS
+from peft_struct.methods.pass_tuning.input_encoder import InputEncoder
+from peft_struct.methods.pass_tuning.input_layer import InputGraphLayer, input_sites
+from peft_struct.methods.pass_tuning.low_rank import LowRankLinear, add_low_rank, require_plain_layers
 from peft_struct.methods.pass_tuning.message_passing import edge_backend
+from peft_struct.methods.pass_tuning.prefix_encoder import GraphPrefix
 from peft_struct.methods.prefixing.tuner import PrefixTuner
 
 
-class GraphPrefix(nn.Module):
-    """The paper's Structure Knowledge Injector: one graph network, and a narrow projection for each site."""
-
-    offset: Tensor  # (sites, 2, length, width): the fixed part of the prefix
-    scale: Tensor  # (sites, 2, 1, 1): how large the backbone's own keys and values are
-
-    def __init__(self, config: PassTuningConfig, sites: int, width: int, embedding_width: int) -> None:
-        super().__init__()
-        self.config = config
-        length, hidden, rank = config.num_virtual_tokens, config.gnn_width, config.projection_rank
-        self.exemplar = Exemplar.built_in(embedding_width, config)
-        self.tokens = nn.Linear(embedding_width, hidden)
-        self.kinds = nn.Embedding(KIND_BUCKETS, hidden)
-        # Without these, equal tokens in equal surroundings, and all padding, would stay equal for good.
-        self.positions = nn.Parameter(torch.randn(length, hidden))
-        self.layers = nn.ModuleList(
-            GNNS[config.gnn](hidden, config.gnn_heads) for _ in range(config.gnn_layers)
-        )
-        self.narrow = nn.Linear(hidden, rank)
-        self.projection = nn.Parameter(0.02 * torch.randn(sites, 2, rank, width))
-        self.register_buffer("offset", torch.zeros(sites, 2, length, width))
-        self.register_buffer("scale", torch.ones(sites, 2, 1, 1))
-
-    def forward(self) -> Tensor:
-        """(sites, 2, length, width): each site's keys, then its values."""
-        features, kinds, (sources, targets, types) = self.exemplar()
-        device = features.device
-        edges = edge_backend(self.config.graph_backend, device)(sources, targets, len(kinds))
-        length = len(self.positions)
-        with torch.autocast(device.type, enabled=False):
-            states = self.tokens(_normalise(features)) + self.kinds(kinds)
-            states = torch.cat([states[:length] + self.positions, states[length:]])
-            for layer in self.layers:
-                states = layer(states, edges, types)
-            return self.offset + self.scale * (_normalise(self.narrow(states[:length])) @ self.projection)
-
-    @torch.no_grad()
-    def start_from(self, exemplar: Exemplar, prefix: Tensor) -> None:
-        """Take a new exemplar, and shift the output to equal `prefix`, (sites, 2, length, width)."""
-        self.exemplar = exemplar.to(self.offset.device, self.offset.dtype)
-        prefix = prefix.to(self.offset)
-        # T5's values grow a hundredfold from the first layer to the last; an optimiser's steps do not.
-        self.scale.copy_(prefix.square().mean((2, 3), keepdim=True).sqrt().clamp(min=1))
-        self.offset.zero_()
-        self.offset.copy_(prefix - self())
-
-
-def _normalise(states: Tensor) -> Tensor:
-    """Bring each row of (nodes, width) to unit size."""
-    return nn.functional.rms_norm(states, states.shape[-1:], eps=1e-6)
+def graph_encoder(config: PassTuningConfig, model: nn.Module) -> nn.Module:
+    """All that an adapter with `config` trains, but for LoRA and the task head."""
+    anatomy, width = Anatomy(model), model.get_input_embeddings().weight.shape[1]  # type: ignore[operator]
+    if config.graph == "input":
+        return InputEncoder(config, len(input_sites(anatomy)), width)
+    return GraphPrefix(config, len(anatomy.sites), anatomy.key_width, width)
 
 
 class PassTuningModel(PrefixTuner):
+    tuner_layer_cls = BaseTunerLayer
+
     def prefix_encoder(self, config: PassTuningConfig, sites: int, width: int) -> nn.Module:
-        embeddings = self.model.get_input_embeddings().weight
-        edge_backend(config.graph_backend, embeddings.device)  # fail now rather than at the first batch
-        return GraphPrefix(config, sites, width, embeddings.shape[1])
+        return graph_encoder(config, self.model)
+
+    def adapt(self, config: PassTuningConfig, name: str, path: str) -> None:
+        # Fail now, rather than at the first batch or with half an adapter in place.
+        edge_backend(config.graph_backend, self.model.get_input_embeddings().weight.device)
+        if config.lora_rank:
+            require_plain_layers(self.model)
+        if config.graph == "input":
+            encoder = graph_encoder(config, self.model)
+            (InputGraphLayer.of(self.model) or InputGraphLayer(self.model)).add(name, encoder)
+        else:
+            super().adapt(config, name, path)
+        if config.lora_rank:
+            add_low_rank(self.model, name, config.lora_rank)
+
+    def delete_adapter(self, adapter_name: str) -> None:
+        active = [name for name in self.active_adapters if name != adapter_name]
+        super().delete_adapter(adapter_name)
+        # Adapters with other settings live in other layers, each of which picked a successor of its own.
+        successors = active or list(self.peft_config)[:1]
+        if any(layer.active_adapters != successors for layer in self._layers(BaseTunerLayer)):
+            self.set_adapter(successors)
+
+    def merge_adapter(self, adapter_names: list[str] | None = None, safe_merge: bool = False) -> None:
+        """Fold LoRA into the backbone's weights, which makes generation faster. The graph network stays."""
+        if not any(self.peft_config[name].lora_rank for name in adapter_names or self.active_adapters):
+            raise InputError("This adapter has no LoRA part, and a graph network cannot be merged.")
+        for layer in self._layers(LowRankLinear):
+            layer.merge(safe_merge=safe_merge, adapter_names=adapter_names)
+
+    def unmerge_adapter(self) -> None:
+        for layer in self._layers(LowRankLinear):
+            layer.unmerge()
+
+    def unload(self) -> nn.Module:
+        for layer in self._layers(LowRankLinear):
+            if layer.merged:
+                layer.unmerge()
+        return super().unload()
+
+    def _layers(self, kind: type[BaseTunerLayer]) -> list[BaseTunerLayer]:
+        return [module for module in self.model.modules() if isinstance(module, kind)]

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface
+from transformers import AttentionInterface, Cache
+from transformers.cache_utils import DynamicLayer
 
 from peft_struct.errors import InputError
 from peft_struct.methods.upstream import SiteConfig, attention_function, attention_implementation
@@ -13,6 +14,7 @@ from peft_struct.methods.upstream import SiteConfig, attention_function, attenti
 # The keywords that travel down a forward pass to the attention function.
 PREFIXES = "peft_struct_prefixes"  # one (2, length, width) tensor a site, or () for no prefix
 OBSERVER = "peft_struct_observer"  # an Observer, which is shown the attention without any prefix
+CROSS_CACHE = "peft_struct_cross_cache"  # the cache of cross-attention, if there is one
 
 # Site, keys and values (batch, key heads, keys, head size), and weights (batch, heads, queries, keys).
 Observer = Callable[[int, Tensor, Tensor, Tensor], None]
@@ -44,7 +46,7 @@ def restore(module: Any) -> None:
 def prefixed_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **kwargs: Any
 ) -> tuple[Tensor, Tensor | None]:
-    """transformers calls this after the cache update, so a prefix never enters the cache.
+    """transformers calls this after the cache update, so a prefix takes up none of the model's positions.
 
     Args:
         query: (batch, heads, queries, head size).
@@ -58,6 +60,7 @@ def prefixed_attention(
             "Call the model, its encoder or its decoder, and not a single layer or a forward() method."
         )
     prefixes, observer = kwargs.pop(PREFIXES), kwargs.pop(OBSERVER, None)
+    cached = _cached_layer(kwargs.pop(CROSS_CACHE, None), module, key)
     attend = attention_function(module, implementation)
     if not prefixes and observer is None:
         return attend(module, query, key, value, attention_mask, **kwargs)
@@ -77,22 +80,34 @@ def prefixed_attention(
         observer(module.config.site, key, value, weights)
         return output, weights
 
-    prefix_keys, prefix_values = prefixes[module.config.site]
-    padding = (len(prefix_keys), 0)
+    prefix = prefixes[module.config.site]
+    padding = (prefix.shape[1], 0)
     if attention_mask is not None:
         visible = attention_mask.dtype == torch.bool  # True in a boolean mask, 0 in an additive one
         attention_mask = nn.functional.pad(attention_mask, padding, value=visible)
-    if kwargs.get("position_bias") is not None:
-        kwargs["position_bias"] = nn.functional.pad(kwargs["position_bias"], padding)
-    key, value = _prepend(prefix_keys, key), _prepend(prefix_values, value)
+    if getattr(cached, "length_with_prefix", None) != key.shape[2]:
+        if kwargs.get("position_bias") is not None:
+            kwargs["position_bias"] = nn.functional.pad(kwargs["position_bias"], padding)
+        prefix_keys, prefix_values = _for_each_row(prefix, key)
+        key, value = torch.cat([prefix_keys, key], dim=2), torch.cat([prefix_values, value], dim=2)
+        if cached is not None:
+            # The source's keys never grow, so the prefix can stay with them, and save a copy at every token.
+            cached.keys, cached.values, cached.length_with_prefix = key, value, key.shape[2]
     return attend(module, query, key, value, attention_mask, is_causal=False, **kwargs)
 
 
-def _prepend(prefix: Tensor, states: Tensor) -> Tensor:
-    """(length, heads * head size) in front of each row of (batch, heads, keys, head size)."""
-    batch, heads, _, size = states.shape
-    prefix = prefix.to(states).view(-1, heads, size).transpose(0, 1)
-    return torch.cat([prefix.expand(batch, -1, -1, -1), states], dim=2)
+def _cached_layer(cache: Cache | None, module: Any, key: Tensor) -> Any:
+    """The layer of the cross-attention cache that `key` came from, unless its size is fixed."""
+    if cache is None or module.layer_idx is None or module.layer_idx >= len(cache.layers):
+        return None
+    layer = cache.layers[module.layer_idx]
+    return layer if type(layer) is DynamicLayer and layer.keys is key else None
+
+
+def _for_each_row(prefix: Tensor, like: Tensor) -> Tensor:
+    """(2, length, heads * head size) to (2, batch, heads, length, head size), to go in front of `like`."""
+    batch, heads, _, size = like.shape
+    return prefix.to(like).view(2, 1, -1, heads, size).transpose(2, 3).expand(-1, batch, -1, -1, -1)
 
 
 AttentionInterface.register(_FUNCTION, prefixed_attention)

@@ -4,31 +4,31 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.hooks import RemovableHandle
 from transformers import Cache
 
-from peft_struct.methods.prefixing.attention import PREFIXES
-from peft_struct.methods.tuner import AdapterLayer
+from peft_struct.backbones.families import Anatomy
+from peft_struct.methods.hooked import HookedLayer
+from peft_struct.methods.prefixing.attention import CROSS_CACHE, PREFIXES, redirect, restore
 from peft_struct.methods.upstream import checkpoint_keyword
 
 
-class PrefixLayer(AdapterLayer):
-    """Each adapter is a module that takes nothing and returns (sites, 2, length, width).
+class PrefixLayer(HookedLayer):
+    """Each adapter is a module that takes nothing and returns (sites, 2, length, width)."""
 
-    The prefixes travel as a keyword argument and rest on no module, so threads and replicas can share it.
-    """
+    attribute = "attention_prefix"
 
-    placement: Tensor
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(model)
+        anatomy = Anatomy(model)
+        for path in dict.fromkeys([anatomy.trunk, *anatomy.stacks]):
+            self.hook(model.get_submodule(path), self.supply)
+        for site, path in enumerate(anatomy.sites):
+            redirect(model.get_submodule(path), site)
 
-    def __init__(self, device: torch.device) -> None:
-        super().__init__()
-        self.hooks: list[RemovableHandle] = []
-        # It wraps no layer, so this empty tensor follows the backbone from device to device.
-        self.register_buffer("placement", torch.empty(0, device=device), persistent=False)
-
-    @property
-    def backbone_device(self) -> torch.device:
-        return self.placement.device
+    def detach(self, model: nn.Module) -> None:
+        for path in Anatomy(model).sites:
+            restore(model.get_submodule(path))
+        super().detach(model)
 
     def forward(self) -> tuple[Tensor, ...]:
         """One (2, length, width) tensor a site. The prefixes of several active adapters are joined."""
@@ -43,7 +43,11 @@ class PrefixLayer(AdapterLayer):
             return args, kwargs
         cache = next((value for value in kwargs.values() if isinstance(value, Cache)), None)
         prefixes = self() if cache is None or torch.is_grad_enabled() else self._once_for(cache)
-        return args, {**kwargs, PREFIXES: prefixes}
+        return args, {
+            **kwargs,
+            PREFIXES: prefixes,
+            CROSS_CACHE: getattr(cache, "cross_attention_cache", None),
+        }
 
     def _once_for(self, cache: Cache) -> tuple[Tensor, ...]:
         """The prefixes last as long as the cache's contents, which a change of weights outdates as well."""

@@ -1,0 +1,77 @@
+"""A code graph and its alignment to subwords as one table of integers, which a batch can carry."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+from zlib import crc32
+
+import numpy as np
+
+from peft_struct.graph.alignment import align
+from peft_struct.graph.code_graph import EDGE_KINDS, CodeGraph
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+# A table is (entries, 4). An entry's first column says what the other three hold.
+PADDING = 0
+NODE = 1  # its kind, and the first subword that reaches it; nodes are numbered in the table's order
+EDGE = 2  # source node, target node, place in EDGE_KINDS
+LINK = 3  # a subword's position, a leaf that it covers, and the subword's id
+
+KIND_BUCKETS = 512  # node kinds are hashed, so that one embedding serves every grammar
+
+
+def kind_bucket(kind: str) -> int:
+    """Saved adapters depend on this."""
+    return crc32(kind.encode()) % KIND_BUCKETS
+
+
+def tabulate(graph: CodeGraph, tokenizer: "PreTrainedTokenizerBase") -> np.ndarray:
+    """The table of a whole text. Its links have no ids yet, so it does not spell the text."""
+    tree = graph.tree
+    links = [
+        (LINK, position, leaf, 0)
+        for position, leaves in enumerate(align(tree, tokenizer).leaves)
+        for leaf in leaves
+    ]
+    first = [np.iinfo(np.int32).max] * len(tree)
+    for _, position, leaf, _ in reversed(links):
+        first[leaf] = position
+    for node in range(len(tree) - 1, 0, -1):
+        first[tree.parents[node]] = min(first[tree.parents[node]], first[node])
+    first[0] = -1  # the root stays, even where there are no subwords
+    nodes = [(NODE, kind_bucket(kind), start, 0) for kind, start in zip(tree.kinds, first, strict=True)]
+    edges = [(EDGE, *pair, number) for number, kind in enumerate(EDGE_KINDS) for pair in graph.edges[kind]]
+    return np.array(nodes + edges + links, dtype=np.int32)
+
+
+def cut(table: np.ndarray, subwords: int) -> np.ndarray:
+    """The part of a text's table that its first `subwords` subwords reach."""
+    nodes, edges, links = (table[table[:, 0] == what] for what in (NODE, EDGE, LINK))
+    kept = nodes[:, 2] < subwords
+    numbers = kept.cumsum() - 1
+    edges, links = edges[kept[edges[:, 1:3]].all(1)], links[links[:, 1] < subwords]
+    edges[:, 1:3], links[:, 2] = numbers[edges[:, 1:3]], numbers[links[:, 2]]
+    return np.concatenate([nodes[kept], edges, links])
+
+
+def scramble(table: np.ndarray) -> np.ndarray:
+    """The control: the same nodes and the same pattern of edges, but between nodes drawn at random."""
+    # RandomState, unlike Generator, promises the same stream in every release.
+    order = np.random.RandomState(crc32(table.tobytes())).permutation(np.count_nonzero(table[:, 0] == NODE))
+    table, edges = table.copy(), table[:, 0] == EDGE
+    table[edges, 1:3] = order[table[edges, 1:3]]
+    return table
+
+
+def join(tables: Sequence[np.ndarray], starts: Sequence[int], ids: np.ndarray) -> np.ndarray:
+    """One table for an input `ids`, in which the text of each of `tables` begins at one of `starts`."""
+    parts, nodes = [], 0
+    for table, start in zip(tables, starts, strict=True):
+        part, links = table.copy(), table[:, 0] == LINK
+        part[table[:, 0] == EDGE, 1:3] += nodes
+        part[links, 1:3] += (start, nodes)
+        part[links, 3] = ids[part[links, 1]]
+        parts.append(part)
+        nodes += int(np.count_nonzero(table[:, 0] == NODE))
+    return np.concatenate(parts)

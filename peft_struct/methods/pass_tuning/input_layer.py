@@ -1,0 +1,143 @@
+"""The layer that reads a batch's graphs once, and adds each token's state where attention reads it."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import Cache
+
+from peft_struct.backbones.families import Anatomy
+from peft_struct.errors import InputError
+from peft_struct.graph.table import LINK
+from peft_struct.methods.hooked import HookedLayer
+from peft_struct.methods.pass_tuning.input_encoder import BatchGraph, source_lengths
+from peft_struct.methods.upstream import checkpoint_keyword, name_arguments, unname_arguments
+
+GRAPH = "code_graph"  # the batch's tables, (batch, entries, 4)
+COLUMNS = ("source", "second", "target")  # what GraphCollator reads, beside `label`
+# The states (batch, positions, rank), then a projection (rank, width) a site; or () to add nothing.
+STATES = "peft_struct_states"
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+def input_sites(anatomy: Anatomy) -> list[str]:
+    """The modules whose view of the source receives the states."""
+    return [anatomy.first_layer, *anatomy.source_sites]
+
+
+class InputGraphLayer(HookedLayer):
+    """Each adapter is an `InputEncoder`.
+
+    A state is added to the input of the key and value projections. So the sums enter the cache like any
+    other keys and values, attention stays fused, and later steps of generation have nothing to do.
+    """
+
+    attribute = "input_graph"
+
+    def __init__(self, model: Any) -> None:
+        super().__init__(model)
+        anatomy = Anatomy(model)
+        self.embed = model.get_input_embeddings().__call__  # the module itself would be saved as ours
+        self.has_decoder = len(anatomy.stacks) > 1
+        for path in dict.fromkeys([anatomy.trunk, *anatomy.stacks]):
+            reads_source = path not in anatomy.stacks[1:]
+            self.hook(model.get_submodule(path), partial(self.supply, reads_source))
+        for site, path in enumerate(input_sites(anatomy)):
+            self.hook(model.get_submodule(path), partial(_receive, site))
+        if model.can_generate() and not model.config.is_encoder_decoder:
+            self.hook(model, _require_unscored_prompt)
+        name_arguments(model, (GRAPH, *COLUMNS))
+
+    def detach(self, model: nn.Module) -> None:
+        unname_arguments(model)
+        super().detach(model)
+
+    def forward(self, tables: Tensor) -> tuple[Tensor, ...]:
+        """What travels as `STATES`. Several active adapters are joined along the rank."""
+        tables = tables.to(self.backbone_device)
+        # Beam search repeats each row.
+        is_new = nn.functional.pad((tables[1:] != tables[:-1]).flatten(1).any(1), (1, 0), value=True)
+        graph = BatchGraph(tables[is_new])
+        with torch.no_grad():
+            embeddings = self.embed(graph.ids).detach()
+        adapters: list[Any] = self.applied()
+        states = torch.cat([adapter(graph, embeddings) for adapter in adapters], dim=2)
+        projections = torch.cat([adapter.projection for adapter in adapters], dim=1)
+        return states.index_select(0, is_new.cumsum(0) - 1), *projections.unbind()
+
+    def supply(self, reads_source: bool, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Arguments:
+        """A forward pre-hook for the trunk and for each stack, since `generate` calls the encoder alone."""
+        if torch.is_grad_enabled():
+            checkpoint_keyword(module, STATES)  # checkpointing may have been switched on at any time
+        if STATES in kwargs:
+            return args, kwargs
+        kwargs = {**kwargs, STATES: ()}
+        tables = kwargs.pop(GRAPH, None)
+        if not self.applied():
+            return args, kwargs
+        if not isinstance(tables, Tensor) or tables.ndim != 3:
+            raise InputError(
+                f"This adapter reads each input's graph, and the batch has no `{GRAPH}`. "
+                "Make batches with peft_struct.GraphCollator, and pass on all of their entries."
+            )
+        cache = next((value for value in kwargs.values() if isinstance(value, Cache)), None)
+        seen = 0 if cache is None else int(cache.get_seq_length())
+        if seen and (self.has_decoder or seen >= int(source_lengths(tables).max())):
+            return args, kwargs
+        ids = args[0] if args else kwargs.get("input_ids")
+        if reads_source and ids is not None and not seen:
+            _require_match(tables, ids, whole=cache is None or self.has_decoder)
+        states, *projections = self(tables)
+        return args, kwargs | {STATES: (states[:, seen:], *projections)}
+
+
+def _receive(site: int, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Arguments:
+    """A forward pre-hook for one of `input_sites`."""
+    if STATES not in kwargs:
+        raise InputError(
+            f"{type(module).__name__} was called without its graph. "
+            "Call the model, its encoder or its decoder, and not a single layer or a forward() method."
+        )
+    if not kwargs[STATES]:
+        return args, kwargs
+    states, projection = kwargs[STATES][0], kwargs[STATES][1 + site]
+
+    def add(hidden: Tensor) -> Tensor:
+        fitted = nn.functional.pad(states, (0, 0, 0, hidden.shape[1] - states.shape[1])).to(hidden.device)
+        # In units of the token's own size, which is a hundred times larger in some backbones than in others.
+        size = torch.linalg.vector_norm(hidden.detach(), dim=-1, keepdim=True) / hidden.shape[-1] ** 0.5
+        return hidden + ((fitted * size) @ projection.to(hidden.device)).to(hidden.dtype)
+
+    for name in ("key_value_states", "hidden_states"):
+        if kwargs.get(name) is not None:
+            return args, kwargs | {name: add(kwargs[name])}
+    return (add(args[0]), *args[1:]), kwargs
+
+
+def _require_match(tables: Tensor, ids: Tensor, whole: bool) -> None:
+    """`ids` is (batch, length). Unless `whole`, more of the source may follow in a later call."""
+    if len(tables) == len(ids):
+        what, positions, _, linked = tables.to(ids.device).long().unbind(-1)
+        inside = positions < ids.shape[1]
+        differs = torch.where(inside, ids.gather(1, positions * inside) != linked, whole)
+        if not (differs & (what == LINK)).any():
+            return
+    raise InputError(
+        f"`{GRAPH}` does not describe these input_ids. Do not pad, cut or reorder one without the other."
+    )
+
+
+def _require_unscored_prompt(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+    """A parse tells each token of those after it, so a loss on parsed tokens would learn to cheat."""
+    tables, labels = kwargs.get(GRAPH), kwargs.get("labels")
+    if tables is None or labels is None:
+        return
+    places = torch.arange(labels.shape[1], device=labels.device)
+    parsed = places < source_lengths(tables).to(labels.device)[:, None]
+    if labels.shape != kwargs.get("input_ids", labels).shape or (labels[parsed] != -100).any():
+        raise InputError(
+            "On a decoder-only model the graph may cover only the prompt, whose labels must be -100. "
+            "Use GraphCollator(..., task_type='CAUSAL_LM')."
+        )

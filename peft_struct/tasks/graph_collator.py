@@ -1,0 +1,94 @@
+"""Batches of raw code for `PassTuningConfig(graph="input")`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import constants
+from transformers import BatchEncoding, PreTrainedTokenizerBase
+
+from peft_struct.backbones.codec import Codec
+from peft_struct.errors import InputError
+from peft_struct.graph.cache import GraphCache
+from peft_struct.tasks.collation import Collator, Row, encode_example, encode_input
+from peft_struct.tasks.records import Example
+
+
+def default_cache() -> Path:
+    """Where Hugging Face keeps other libraries' files; `HF_HOME` and `HF_ASSETS_CACHE` move it."""
+    return Path(constants.HF_ASSETS_CACHE, "peft-struct", "graphs")
+
+
+class GraphCollator:
+    """Turns rows of raw code into a batch for Trainer, the model or `generate`.
+
+    A row is a string, or a mapping with `source`, for a pair also `second`, and for training either
+    `target` (text) or `label` (a class index). The graph is made from `source` and `second` alone.
+
+    Args:
+        tokenizer: The backbone's tokenizer.
+        language: The language of the sources.
+        task_type: `"CAUSAL_LM"` for a decoder-only model, which writes its target after the source.
+        source_length, target_length: The most tokens, special ones included. Longer texts are cut.
+        cache: The folder that keeps graphs, True for the default one, or False for none.
+        scrambled: Connect random nodes in place of the true ones. This is a control for experiments.
+    """
+
+    def __init__(
+        self,
+        tokenizer: PreTrainedTokenizerBase,
+        language: str,
+        *,
+        task_type: str = "SEQ_2_SEQ_LM",
+        source_length: int = 512,
+        target_length: int = 256,
+        cache: str | Path | bool = True,
+        scrambled: bool = False,
+    ) -> None:
+        if tokenizer.pad_token_id is None:
+            raise InputError(
+                "The tokenizer has no padding token. Set tokenizer.pad_token, or use load_backbone."
+            )
+        folder = (default_cache() if cache else None) if isinstance(cache, bool) else Path(cache).expanduser()
+        self.tokenizer = tokenizer  # Trainer saves it with each checkpoint
+        self._codec = Codec(None, tokenizer, task_type)
+        limit = tokenizer.model_max_length
+        self._collate = Collator(
+            tokenizer.pad_token_id,
+            min(source_length, limit),
+            min(target_length, limit),
+            decoder_only=task_type == "CAUSAL_LM",
+            graphs=GraphCache(tokenizer, language, folder),
+            scrambled=scrambled,
+        )
+
+    def __call__(self, rows: Sequence[str | Mapping[str, Any]]) -> BatchEncoding:
+        """`input_ids`, `attention_mask`, `code_graph` and, if the rows have answers, `labels`."""
+        if isinstance(rows, str | Mapping) or not len(rows):
+            raise InputError("GraphCollator takes a list of one or more rows.")
+        encoded = [self._encode({"source": row} if isinstance(row, str) else row) for row in rows]
+        if len({type(row.target) for row in encoded}) > 1:
+            raise InputError("The rows of a batch must all have a `target`, all a `label`, or all neither.")
+        return BatchEncoding(self._collate(encoded))
+
+    def _encode(self, row: Mapping[str, Any]) -> Row:
+        source, second, target, label = (row.get(name) for name in ("source", "second", "target", "label"))
+        if not isinstance(source, str) or not isinstance(second, str | None):
+            raise InputError(
+                "A row needs its code as text under `source`, and a pair's other half under `second`. "
+                f"This one has: {', '.join(map(str, row)) or 'nothing; Trainer drops other columns'}."
+            )
+        if isinstance(label, torch.Tensor):
+            label = label.tolist()
+        if not isinstance(target, str | None) or not isinstance(label, Integral | None):
+            raise InputError("A row's `target` must be text, and its `label` a whole number.")
+        if target is not None and label is not None:
+            raise InputError("A row has either a `target` or a `label`, not both.")
+        example, limits = Example(source, "", second), self._collate
+        if target is None and label is None:
+            return encode_input(self._codec, example, limits.source_length)
+        example = replace(example, target=int(label or 0) if target is None else target)
+        return encode_example(self._codec, example, limits.source_length, limits.target_length)

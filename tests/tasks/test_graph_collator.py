@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+import torch
+
+from peft_struct import GraphCollator, InputError, build_graph
+from peft_struct.graph import EDGE_KINDS
+from peft_struct.graph.table import EDGE, LINK, NODE, kind_bucket
+from tests.tiny import tiny_tokenizer
+
+CODE = "def f(a):\n    b = a  # note\n    if b:\n        return 'é'\n"
+
+
+def collate(rows, **options):
+    return GraphCollator(tiny_tokenizer(), "python", **{"cache": False, **options})(rows)
+
+
+def entries(batch, what, row=0):
+    table = batch["code_graph"][row]
+    return table[table[:, 0] == what][:, 1:].tolist()
+
+
+def spelt(batch, row=0):
+    """Each linked node's text, read off the batch's own ids."""
+    ids = {}
+    for position, node, _ in entries(batch, LINK, row):
+        ids.setdefault(node, []).append(batch["input_ids"][row, position])
+    return {node: tiny_tokenizer().decode(each).strip() for node, each in ids.items()}
+
+
+@pytest.mark.parametrize("task_type", ["SEQ_2_SEQ_LM", "CAUSAL_LM"])
+def test_a_row_holds_the_graph_of_its_code_at_its_tokens(task_type):
+    batch, graph = collate([CODE, CODE * 3], task_type=task_type), build_graph(CODE, "python")
+    assert [kind for kind, _, _ in entries(batch, NODE)] == list(map(kind_bucket, graph.tree.kinds))
+    assert entries(batch, EDGE) == [
+        [*pair, EDGE_KINDS.index(kind)] for kind in EDGE_KINDS for pair in graph.edges[kind]
+    ]
+    texts = spelt(batch)
+    assert texts.keys() == set(graph.tree.leaves)
+    assert all(graph.tree.text(leaf) in text for leaf, text in texts.items())
+
+
+def test_a_cut_row_keeps_only_what_its_tokens_reach():
+    short, long = (collate([CODE * copies], source_length=16) for copies in (1, 200))
+    assert torch.equal(short["code_graph"], long["code_graph"])
+    nodes = len(entries(short, NODE))
+    assert nodes < len(build_graph(CODE, "python").tree)
+    assert max(node for edge in entries(short, EDGE) for node in edge[:2]) == nodes - 1
+
+
+def test_the_halves_of_a_pair_are_not_connected():
+    batch = collate([{"source": "x = 1", "second": "y = x"}])
+    border = len(build_graph("x = 1", "python").tree)
+    assert all((source < border) == (target < border) for source, target, _ in entries(batch, EDGE))
+    assert list(spelt(batch).values()) == ["x", "=", "1", "y", "=", "x"]
+
+
+def test_scrambling_moves_the_edges_and_nothing_else():
+    true, scrambled = collate([CODE]), collate([CODE], scrambled=True)
+    assert all(entries(true, what) == entries(scrambled, what) for what in (NODE, LINK))
+    assert [edge[2] for edge in entries(true, EDGE)] == [edge[2] for edge in entries(scrambled, EDGE)]
+    assert (
+        sum(edge in entries(true, EDGE) for edge in entries(scrambled, EDGE)) < len(entries(true, EDGE)) / 5
+    )
+    assert torch.equal(scrambled["code_graph"], collate([CODE], scrambled=True)["code_graph"])
+
+
+def test_the_cache_goes_by_content_tokenizer_and_analysis(tmp_path, monkeypatch):
+    built = []
+    monkeypatch.setattr(
+        "peft_struct.graph.cache.build_graph", lambda *args: built.append(1) or build_graph(*args)
+    )
+    expected = collate([CODE, CODE], cache=tmp_path)["code_graph"]
+    assert torch.equal(collate([CODE, CODE], cache=tmp_path)["code_graph"], expected)
+    assert len(built) == 1
+
+    (file,) = [path for path in tmp_path.rglob("*") if path.is_file()]
+    file.write_bytes(file.read_bytes()[:-9])
+    assert torch.equal(collate([CODE, CODE], cache=tmp_path)["code_graph"], expected)
+    assert len(built) == 2
+
+    other = tiny_tokenizer()
+    other.add_tokens(["note"])
+    GraphCollator(other, "python", cache=tmp_path)([CODE])
+    collate([CODE + "x"], cache=tmp_path)
+    monkeypatch.setattr("peft_struct.graph.cache.analysis_version", lambda language: "next")
+    collate([CODE], cache=tmp_path)
+    assert len(built) == 5
+
+
+def test_the_cache_does_not_spell_the_code(tmp_path):
+    for folder, code in (("one", "q = 1"), ("other", "z = 7")):
+        collate([code], cache=tmp_path / folder)
+    assert len({path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}) == 1
+
+
+def test_labels_may_be_any_whole_numbers():
+    rows = [{"source": "x", "label": label} for label in (0, np.int64(2), torch.tensor(1), True)]
+    assert collate(rows)["labels"].tolist() == [0, 2, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        (CODE, "a list"),
+        ([], "a list"),
+        ([{"code": CODE}], "under `source`.*has: code"),
+        ([{"source": CODE, "label": 0.5}], "whole number"),
+        ([{"source": CODE, "label": 1, "target": "x"}], "not both"),
+        ([{"source": CODE, "target": "x"}, CODE], "must all have"),
+    ],
+)
+def test_bad_rows_are_refused(rows, cause):
+    with pytest.raises(InputError, match=cause):
+        collate(rows)
