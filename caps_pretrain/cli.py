@@ -14,6 +14,7 @@ from caps_pretrain.targets import OBJECTIVES, annotate, annotate_all, resolve_ob
 from caps_pretrain.training.settings import DEFAULT_BACKBONE, PRESETS, SCHEDULES, SWITCH_UNITS, TRAINABLE
 from peft_struct.analysis import MAX_SOURCE_BYTES, language_of
 from peft_struct.bench.settings import PRECISIONS
+from peft_struct.cli import PlainGroup
 from peft_struct.cli.options import launched
 from peft_struct.errors import InputError
 
@@ -42,19 +43,6 @@ _CORPUS_OPTIONS = {
 }
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            raise
-        except (InputError, OSError) as error:
-            raise click.ClickException(str(error)) from error
-
-
 def _corpus_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_CORPUS_OPTIONS.values()):
         command = option(command)
@@ -80,7 +68,7 @@ def _setting(flag: str, text: str, **details: Any) -> Callable[..., Any]:
     return click.option(flag, help=text + note, **details)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(cls=PlainGroup, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
 @click.version_option(package_name="peft-struct")
 def main() -> None:
     """Pre-train a seq2seq model on the token types, sememes and dependencies of code (CAPS)."""

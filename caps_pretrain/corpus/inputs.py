@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from peft_struct.analysis import language_of, resolve_language
 from peft_struct.errors import InputError
-from peft_struct.tasks.lines import iter_lines
+from peft_struct.tasks.lines import byte_lines, iter_lines
 from peft_struct.tasks.sources import MAX_FILE_BYTES, source_files
 from peft_struct.tasks.tables import Record, column_key, is_table, read_table
 
@@ -132,7 +132,7 @@ def _is_json_lines(path: Path) -> bool:
 def _json_lines(path: Path) -> Iterator[Record | Skip]:
     """Unlike a task's reader, this one goes on after a bad line."""
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
-        for number, line in enumerate((line for chunk in stream for line in chunk.splitlines()), 1):
+        for number, line in enumerate(byte_lines(stream, path), 1):
             where = f"{path}, line {number}"
             try:
                 if text := line.decode("utf-8-sig").strip():

@@ -76,10 +76,10 @@ def open_corpus(folder: str | Path) -> Corpus:
 
 def read_record(folder: Path) -> dict[str, Any]:
     record = read_json(folder / RECORD, FORMAT_VERSION, ("target_version", "settings"))
-    if record["target_version"] != TARGET_VERSION:
+    if record["target_version"] > TARGET_VERSION:
         raise InputError(
-            f"{folder} holds targets of version {record['target_version']}, and this release writes version "
-            f"{TARGET_VERSION}; build the corpus again in another folder"
+            f"{folder} holds targets of version {record['target_version']}, and this release reads up to "
+            f"{TARGET_VERSION}; upgrade peft-struct"
         )
     return record
 

@@ -10,12 +10,11 @@ from peft_struct.errors import InputError
 COMMANDS = ("bench", "train", "predict", "score", "graph")
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+class PlainGroup(click.Group):
+    """Lists commands in the order of their use, and gives no traceback for what the user can put right."""
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -24,6 +23,16 @@ class _Commands(click.Group):
             raise  # click ends quietly when the reader of a pipe has gone
         except (InputError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except MemoryError as error:
+            raise click.ClickException("out of memory; give a smaller input, or more memory") from error
+
+
+class _Commands(PlainGroup):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"{__name__}.{cmd_name}").command if cmd_name in COMMANDS else None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -1,18 +1,26 @@
 """Text files, a line at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
 from peft_struct.errors import InputError
 
 MAX_TEXT_CHARS = 1_000_000
+MAX_LINE_BYTES = 200_000_000  # a whole JSON array may stand on one line
 
 
-def decode_lines(stream: Iterable[bytes], name: str | Path) -> Iterator[str]:
+def byte_lines(stream: IO[bytes], name: str | Path) -> Iterator[bytes]:
     """The lines of a binary stream, blank ones included, without their endings."""
-    # Split as bytes: str.splitlines also breaks at form feeds and Unicode separators, which code may hold.
-    lines = (line for chunk in stream for line in chunk.splitlines())
-    for number, line in enumerate(lines, 1):
+    while chunk := stream.readline(MAX_LINE_BYTES + 1):
+        if len(chunk) > MAX_LINE_BYTES:
+            raise InputError(f"{name}: over {MAX_LINE_BYTES:,} bytes without a line feed")
+        # As bytes: str.splitlines also breaks at form feeds and Unicode separators, which code may hold.
+        yield from chunk.splitlines()
+
+
+def decode_lines(stream: IO[bytes], name: str | Path) -> Iterator[str]:
+    for number, line in enumerate(byte_lines(stream, name), 1):
         try:
             yield line.decode("utf-8-sig")
         except UnicodeDecodeError:

@@ -1,7 +1,9 @@
+import io
+
 import pytest
 
 from peft_struct.errors import InputError
-from peft_struct.tasks.lines import MAX_TEXT_CHARS, read_lines, read_parallel
+from peft_struct.tasks.lines import MAX_TEXT_CHARS, decode_lines, read_lines, read_parallel
 from tests.tasks.files import write
 
 
@@ -48,3 +50,11 @@ def test_only_line_endings_end_a_line(tmp_path):
 def test_a_bad_line_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=f"code, {message}"):
         read_lines(write(tmp_path / "code", content))
+
+
+def test_a_file_without_line_feeds_is_not_read_whole(monkeypatch):
+    monkeypatch.setattr("peft_struct.tasks.lines.MAX_LINE_BYTES", 100)
+    stream = io.BytesIO(b"a\n" + b"x" * 10_000)
+    with pytest.raises(InputError, match="code: over 100 bytes without a line feed"):
+        list(decode_lines(stream, "code"))
+    assert stream.tell() < 200
