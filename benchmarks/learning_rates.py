@@ -13,11 +13,11 @@ import torch
 from peft_struct.bench.adapter import Card, load_trained
 from peft_struct.bench.experiment import Experiment, load_data, prepare
 from peft_struct.bench.loop import DivergedError
-from peft_struct.bench.precision import autocast
-from peft_struct.bench.progress import Monitor
-from peft_struct.bench.ranks import Ranks
 from peft_struct.bench.settings import Options
 from peft_struct.bench.training import fit
+from peft_struct.running.precision import autocast
+from peft_struct.running.progress import Monitor
+from peft_struct.running.ranks import Ranks
 from peft_struct.tasks.collation import encode_example
 
 RATES = {

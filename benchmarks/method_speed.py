@@ -22,13 +22,13 @@ from peft import get_peft_model
 
 from peft_struct import PassTuningConfig
 from peft_struct.backbones.codec import Codec
-from peft_struct.bench.memory import PeakMemory
 from peft_struct.bench.methods import METHODS
-from peft_struct.bench.precision import autocast, place
 from peft_struct.graph.cache import GraphCache
 from peft_struct.methods.pass_tuning.input_encoder import BatchGraph
 from peft_struct.methods.pass_tuning.message_passing import dgl_fault
 from peft_struct.methods.pass_tuning.model import graph_encoder
+from peft_struct.running.memory import PeakMemory
+from peft_struct.running.precision import autocast, place
 from peft_struct.tasks import Example
 from peft_struct.tasks.collation import Collator, Row, encode_example
 from peft_struct.tasks.functions import strip_documentation

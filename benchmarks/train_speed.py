@@ -15,11 +15,11 @@ from peft import get_peft_model
 
 from peft_struct import PassTuningConfig, load_backbone
 from peft_struct.bench.adapter import Card
-from peft_struct.bench.ranks import Ranks
 from peft_struct.bench.settings import Options
 from peft_struct.bench.training import train_adapter
+from peft_struct.running.ranks import Ranks
 from peft_struct.tasks import load_task
-from peft_struct.tasks.collation import GROUPED_BATCHES
+from peft_struct.tasks.batch_order import GROUPED_BATCHES
 
 TASK, BATCH_SIZE = "translate:java-cs", 8
 

@@ -105,7 +105,7 @@ def annotate_command(file: str, objective: str | None, language: str | None, abs
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if sys.stdout.isatty():
-        from peft_struct.bench.progress import printable
+        from peft_struct.running.progress import printable
 
         text = "\n".join(printable(line.rstrip("\r").expandtabs()) for line in text.split("\n"))
     click.echo(text.encode(), nl=not text.endswith(("\n", "\r")))
@@ -177,7 +177,7 @@ def probe_command(checkpoints: tuple[str, ...], data: tuple[str, ...], as_json: 
 
     from caps_pretrain.probe.impact import probe
     from caps_pretrain.probe.pairs import RELATIONS
-    from peft_struct.bench.progress import printable
+    from peft_struct.running.progress import printable
 
     results = probe(checkpoints, data, **options)
     if as_json:

@@ -14,9 +14,9 @@ from caps_pretrain.corpus.shards import FORMAT_VERSION, RECORD, SKIPPED, Corpus,
 from caps_pretrain.corpus.workers import available_cores, ordered_map
 from caps_pretrain.targets import TARGET_VERSION
 from peft_struct.analysis import LANGUAGES, resolve_language
-from peft_struct.bench.progress import Monitor, printable
-from peft_struct.bench.storage import claim, replacing, require_same, write_json
 from peft_struct.errors import InputError
+from peft_struct.running.progress import Monitor, printable
+from peft_struct.running.storage import claim, replacing, require_same, write_json
 
 MAX_CHARS = 2000
 VALIDATION_SHARE = 0.05

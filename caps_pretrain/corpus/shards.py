@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from caps_pretrain.targets import TARGET_VERSION
-from peft_struct.bench.storage import read_json, replacing
 from peft_struct.errors import InputError
+from peft_struct.running.storage import read_json, replacing
 
 FORMAT_VERSION = 1
 RECORD = "corpus.json"

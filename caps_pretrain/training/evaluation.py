@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from caps_pretrain.training.setup import Setup
-from peft_struct.bench.precision import autocast
-from peft_struct.tasks.collation import IGNORED_LABEL, Row, prediction_batches
+from peft_struct.running.precision import autocast
+from peft_struct.tasks.batch_order import prediction_batches
+from peft_struct.tasks.collation import IGNORED_LABEL, Row
 
 
 def evaluate(setup: Setup, step: int) -> list[dict[str, Any]]:

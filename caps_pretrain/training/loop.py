@@ -14,11 +14,11 @@ from torch import nn
 
 from caps_pretrain.training.evaluation import evaluate
 from caps_pretrain.training.setup import Setup
-from peft_struct.bench.checkpoint import History, load_checkpoint, save_checkpoint
-from peft_struct.bench.precision import autocast
-from peft_struct.bench.progress import Monitor
-from peft_struct.bench.trainer import run_steps
 from peft_struct.errors import InputError
+from peft_struct.running.checkpoint import History, load_checkpoint, save_checkpoint
+from peft_struct.running.precision import autocast
+from peft_struct.running.progress import Monitor
+from peft_struct.running.trainer import run_steps
 
 
 def optimize(

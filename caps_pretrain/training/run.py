@@ -18,12 +18,12 @@ from caps_pretrain.training.loop import optimize
 from caps_pretrain.training.settings import DEFAULT_BACKBONE, resolve_settings
 from caps_pretrain.training.setup import Setup
 from peft_struct.backbones.checkpoints import locate
-from peft_struct.bench.hardware import hardware, versions
-from peft_struct.bench.precision import resolve_precision
-from peft_struct.bench.progress import Monitor
-from peft_struct.bench.ranks import Ranks
-from peft_struct.bench.storage import claim, read_json, require_ours, require_same, write_json, writing
 from peft_struct.errors import InputError
+from peft_struct.running.hardware import hardware, versions
+from peft_struct.running.precision import resolve_precision
+from peft_struct.running.progress import Monitor
+from peft_struct.running.ranks import Ranks
+from peft_struct.running.storage import claim, read_json, require_ours, require_same, write_json, writing
 
 FORMAT_VERSION = 1
 RECORD = "pretraining.json"

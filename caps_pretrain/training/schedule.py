@@ -9,7 +9,7 @@ import numpy as np
 
 from caps_pretrain.training.settings import Settings
 from peft_struct.errors import InputError
-from peft_struct.tasks.collation import GROUPED_BATCHES
+from peft_struct.tasks.batch_order import GROUPED_BATCHES
 
 
 class Batch(NamedTuple):

@@ -13,8 +13,8 @@ from peft_struct.backbones.checkpoints import Checkpoint
 from peft_struct.backbones.codec import Codec, max_positions
 from peft_struct.backbones.loading import load_backbone
 from peft_struct.backbones.tokenization import load_tokenizer
-from peft_struct.bench.ranks import Ranks
 from peft_struct.errors import InputError
+from peft_struct.running.ranks import Ranks
 from peft_struct.tasks.collation import Collator, Row
 
 _TASK = "SEQ_2_SEQ_LM"

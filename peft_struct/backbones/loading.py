@@ -37,6 +37,7 @@ _AUTO_CLASSES = {
     "FEATURE_EXTRACTION": AutoModel,
     "CAUSAL_LM": AutoModelForCausalLM,
 }
+TASK_TYPES = tuple(_AUTO_CLASSES)
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
@@ -64,8 +65,8 @@ def load_backbone(
         InputError: The model cannot be fetched or read, lacks weights, or cannot do this task.
     """
     task = task_type.value if isinstance(task_type, TaskType) else task_type
-    if task not in _AUTO_CLASSES:
-        raise InputError(f"unknown task type {task!r}: use one of {', '.join(_AUTO_CLASSES)}")
+    if task not in TASK_TYPES:
+        raise InputError(f"unknown task type {task!r}: use one of {', '.join(TASK_TYPES)}")
     source, target = (resolve_language(name) if name else None for name in (source_language, target_language))
     file_options = {key: value for key, value in from_pretrained_kwargs.items() if key in FILE_OPTIONS}
     checkpoint = locate(name_or_path, **file_options)

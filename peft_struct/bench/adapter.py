@@ -15,8 +15,8 @@ from peft_struct.backbones.families import head_modules
 from peft_struct.bench.backbone import Backbone
 from peft_struct.bench.methods import METHODS
 from peft_struct.bench.settings import Settings
-from peft_struct.bench.storage import read_json, write_json, writing
 from peft_struct.errors import InputError
+from peft_struct.running.storage import read_json, write_json, writing
 from peft_struct.tasks import Task
 
 CARD = "peft_struct.json"

@@ -10,27 +10,20 @@ from typing import Any
 
 from peft_struct.backbones.checkpoints import locate
 from peft_struct.bench.experiment import Experiment, announce, prepare
-from peft_struct.bench.hardware import hardware
-from peft_struct.bench.memory import PeakMemory
+from peft_struct.bench.layout import PREDICTIONS, RESULTS, run_folder, tuning_folder
 from peft_struct.bench.methods import DEFAULT_METHODS
 from peft_struct.bench.plan import Plan, plan_benchmark
 from peft_struct.bench.prediction import Outputs, Predictor, score_outputs
-from peft_struct.bench.progress import Monitor
-from peft_struct.bench.ranks import Ranks, RunError, describe
 from peft_struct.bench.report import write_report
-from peft_struct.bench.results import (
-    PREDICTIONS,
-    RESULTS,
-    is_kept,
-    open_results,
-    run_folder,
-    tuning_folder,
-    write_results,
-)
+from peft_struct.bench.results import is_kept, open_results, write_results
 from peft_struct.bench.settings import Options
-from peft_struct.bench.storage import claim, replacing
 from peft_struct.bench.training import fit
 from peft_struct.errors import InputError
+from peft_struct.running.hardware import hardware
+from peft_struct.running.memory import PeakMemory
+from peft_struct.running.progress import Monitor
+from peft_struct.running.ranks import Ranks, RunError, describe
+from peft_struct.running.storage import claim, replacing
 from peft_struct.tasks import Example
 from peft_struct.tasks.local_names import rename_variables
 

@@ -7,11 +7,11 @@ from typing import Any
 from peft_struct.backbones.families import Anatomy, head_modules
 from peft_struct.bench.backbone import Backbone, choose_task_type
 from peft_struct.bench.methods import METHODS, method_for
-from peft_struct.bench.precision import resolve_precision
-from peft_struct.bench.progress import Monitor
-from peft_struct.bench.ranks import Ranks
 from peft_struct.bench.settings import Options, Settings, resolve_settings, row_limits
 from peft_struct.errors import InputError
+from peft_struct.running.precision import resolve_precision
+from peft_struct.running.progress import Monitor
+from peft_struct.running.ranks import Ranks
 from peft_struct.tasks import Task, TaskData, audit, exemplar_snippets, load_task
 from peft_struct.tasks.collation import Collator, Row, encode_example
 

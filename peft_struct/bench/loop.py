@@ -10,14 +10,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from peft_struct.bench.checkpoint import History, load_checkpoint, save_checkpoint
 from peft_struct.bench.experiment import Experiment
-from peft_struct.bench.memory import PeakMemory
 from peft_struct.bench.methods import HEAD_RATE
-from peft_struct.bench.precision import autocast
-from peft_struct.bench.ranks import RunError
-from peft_struct.bench.trainer import run_steps
-from peft_struct.tasks.collation import Collator, training_batches
+from peft_struct.running.checkpoint import History, load_checkpoint, save_checkpoint
+from peft_struct.running.memory import PeakMemory
+from peft_struct.running.precision import autocast
+from peft_struct.running.ranks import RunError
+from peft_struct.running.trainer import run_steps
+from peft_struct.tasks.batch_order import training_batches
+from peft_struct.tasks.collation import Collator
 
 
 class DivergedError(RunError):

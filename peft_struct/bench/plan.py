@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from peft_struct.bench.experiment import load_data
-from peft_struct.bench.methods import DEFAULT_METHODS, resolve_methods
-from peft_struct.bench.precision import resolve_precision
-from peft_struct.bench.ranks import Ranks
+from peft_struct.bench.methods import DEFAULT_METHODS, METHODS, resolve_methods
 from peft_struct.bench.results import is_kept, read_results
 from peft_struct.bench.settings import (
     Options,
@@ -17,6 +15,8 @@ from peft_struct.bench.settings import (
     resolve_settings,
 )
 from peft_struct.errors import InputError
+from peft_struct.running.precision import resolve_precision
+from peft_struct.running.ranks import Ranks
 from peft_struct.tasks import TaskData, get_task
 from peft_struct.tasks.catalog import BENCHMARKS
 
@@ -57,13 +57,17 @@ def plan_benchmark(
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1, not {seeds}")
     preset, ranks = options.preset or "quick", Ranks()
-    rates = resolve_learning_rates(options, preset, resolve_methods(methods))
+    names = list(methods)
+    everything = [name.strip().lower() for name in names] == ["all"]
+    rates = resolve_learning_rates(options, preset, list(METHODS) if everything else resolve_methods(names))
     data = None
     if not download and options.task and options.data is None and get_task(options.task).name in BENCHMARKS:
         precision = resolve_precision(options.precision, ranks.device)
         settings = resolve_settings(options, preset, get_task(options.task), precision)
     else:
         settings, data = load_data(options, preset, ranks)
+    if everything and settings.source_language is None:  # there is no graph to scramble
+        rates = {name: rate for name, rate in rates.items() if METHODS[name].graphs != "scrambled"}
     ending = f"{preset}-tuned" if tune else preset
     folder = (
         default_folder(settings, options.learning_rate, ending) if out is None else Path(out).expanduser()

@@ -9,12 +9,13 @@ from typing import Any
 import torch
 
 from peft_struct.bench.adapter import Card, load_trained
-from peft_struct.bench.precision import autocast, place, resolve_precision
-from peft_struct.bench.progress import Monitor
-from peft_struct.bench.ranks import Ranks, RunError
 from peft_struct.metrics import score
+from peft_struct.running.precision import autocast, place, resolve_precision
+from peft_struct.running.progress import Monitor
+from peft_struct.running.ranks import Ranks, RunError
 from peft_struct.tasks import Example, Input, Task, read_inputs
-from peft_struct.tasks.collation import Row, encode_input, prediction_batches
+from peft_struct.tasks.batch_order import prediction_batches
+from peft_struct.tasks.collation import Row, encode_input
 from peft_struct.tasks.columns import Columns
 
 # Decoding is bound by reading the weights and keeps no activations, so its batches can be this much larger.

@@ -8,23 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from peft_struct.bench.experiment import Experiment
-from peft_struct.bench.hardware import hardware, versions
+from peft_struct.bench.layout import FORMAT_VERSION, PREDICTIONS, RESULTS, tuning_folder
 from peft_struct.bench.settings import Settings
-from peft_struct.bench.storage import read_json, require_ours, require_same, require_same_inputs, write_json
 from peft_struct.metrics import signatures
+from peft_struct.running.hardware import hardware, versions
+from peft_struct.running.storage import read_json, require_ours, require_same, require_same_inputs, write_json
 
-RESULTS = "results.json"
-PREDICTIONS = "predictions.jsonl"
-FORMAT_VERSION = 1
 _KEYS = ("backbone_fingerprint", "settings", "learning_rates", "data", "runs", "tuning")
-
-
-def run_folder(method: str, seed: int) -> str:
-    return f"{method}-seed{seed}"
-
-
-def tuning_folder(method: str) -> str:
-    return f"{method}-tuning"
 
 
 def is_kept(folder: Path, run: Mapping[str, Any]) -> bool:

@@ -13,19 +13,19 @@ from transformers import set_seed
 from peft_struct.backbones.checkpoints import locate
 from peft_struct.bench.adapter import CARD, Card, head_parameters, save_weights
 from peft_struct.bench.backbone import Backbone
-from peft_struct.bench.checkpoint import History
 from peft_struct.bench.experiment import Experiment, announce, load_data, prepare
-from peft_struct.bench.hardware import versions
 from peft_struct.bench.loop import DivergedError, optimize, trainable_parameters
-from peft_struct.bench.memory import PeakMemory
 from peft_struct.bench.methods import method_for, resolve_methods
-from peft_struct.bench.precision import place
 from peft_struct.bench.prediction import Predictor, score_outputs
-from peft_struct.bench.progress import Monitor
-from peft_struct.bench.ranks import Ranks
 from peft_struct.bench.settings import Options, default_folder, resolve_learning_rates
-from peft_struct.bench.storage import claim, require_ours, require_same, require_same_inputs
 from peft_struct.retrieval import initialize_prefix
+from peft_struct.running.checkpoint import History
+from peft_struct.running.hardware import versions
+from peft_struct.running.memory import PeakMemory
+from peft_struct.running.precision import place
+from peft_struct.running.progress import Monitor
+from peft_struct.running.ranks import Ranks
+from peft_struct.running.storage import claim, require_ours, require_same, require_same_inputs
 from peft_struct.tasks import exemplar_snippets
 
 # Holds the checkpoint, and weights on their way into the adapter's folder.

@@ -33,7 +33,7 @@ def command(
     After an interruption the same command resumes. With more methods or seeds it extends the folder.
     """
     options = Options(**given)
-    names = list(METHODS) if methods.strip().lower() == "all" else methods.split(",")
+    names = methods.split(",")
     with launched() as prints:
         if dry_run:
             from peft_struct.bench.plan import plan_benchmark
@@ -44,8 +44,8 @@ def command(
             return
 
         from peft_struct.bench.benchmark import run_benchmark
-        from peft_struct.bench.ranks import Ranks
         from peft_struct.bench.report import print_report
+        from peft_struct.running.ranks import Ranks
 
         folder, runs = run_benchmark(
             options, methods=names, seeds=seeds, tune=tune, rename=rename, out=out, quiet=quiet
@@ -61,7 +61,7 @@ def command(
 
 
 def _print_plan(plan: "Plan") -> None:
-    from peft_struct.bench.progress import printable
+    from peft_struct.running.progress import printable
 
     facts = {name: value for name, value in asdict(plan.settings).items() if value not in (None, ())}
     if plan.data is not None:

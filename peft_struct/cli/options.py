@@ -114,7 +114,7 @@ def launched() -> Iterator[bool]:
     """Around a command that runs a model. Yields whether this process is the one that prints."""
     import torch.distributed
 
-    from peft_struct.bench.ranks import RunError
+    from peft_struct.running.ranks import RunError
 
     def leave() -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():

@@ -31,7 +31,7 @@ def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:
     """
     with options.launched() as prints:
         from peft_struct.bench.prediction import predict
-        from peft_struct.bench.progress import printable
+        from peft_struct.running.progress import printable
 
         predictions = predict(adapter, inputs, **given)
         for item in predictions if prints else ():

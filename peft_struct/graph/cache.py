@@ -2,18 +2,20 @@
 
 import hashlib
 import json
-import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
+from uuid import uuid4
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from peft_struct.analysis import resolve_language
+from peft_struct.errors import InputError
 from peft_struct.graph.code_graph import build_graph
 from peft_struct.graph.table import tabulate
 
@@ -47,13 +49,21 @@ class GraphCache:
         path = self.folder / f"{self.language}-{analysis_version(self.language)}" / key[:2] / key[2:]
         try:
             return load(path.read_bytes())["table"]
-        except (FileNotFoundError, SafetensorError):
+        except (OSError, SafetensorError):
             table = self._build(code)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(save({"table": table}))
-        Path(file.name).replace(path)
+        with suppress(OSError):  # a cache that is full or someone else's costs only time
+            path.parent.mkdir(parents=True, exist_ok=True)
+            partial = path.with_name(uuid4().hex)
+            try:
+                partial.write_bytes(save({"table": table}))
+                partial.replace(path)
+            finally:
+                partial.unlink(missing_ok=True)
         return table
 
     def _build(self, code: str) -> np.ndarray:
-        return tabulate(build_graph(code, self.language), self.tokenizer)
+        try:
+            graph = build_graph(code, self.language)
+        except InputError:  # past the parser's limits: like the worst broken code, it gets a root alone
+            graph = build_graph("", self.language)
+        return tabulate(graph, self.tokenizer)

@@ -56,11 +56,11 @@ def cut(table: np.ndarray, subwords: int) -> np.ndarray:
 
 
 def scramble(table: np.ndarray) -> np.ndarray:
-    """The control: the same nodes and the same pattern of edges, but between nodes drawn at random."""
+    """The control: the same nodes and as many edges of each kind, but between nodes drawn at random."""
     # RandomState, unlike Generator, promises the same stream in every release.
-    order = np.random.RandomState(crc32(table.tobytes())).permutation(np.count_nonzero(table[:, 0] == NODE))
+    generator = np.random.RandomState(crc32(table.tobytes()))
     table, edges = table.copy(), table[:, 0] == EDGE
-    table[edges, 1:3] = order[table[edges, 1:3]]
+    table[edges, 1:3] = generator.randint(np.count_nonzero(table[:, 0] == NODE), size=(edges.sum(), 2))
     return table
 
 

@@ -8,7 +8,7 @@ from peft_struct.backbones.families import Anatomy, head_modules
 DEFAULT_RANK = 8
 
 
-def lora_config(model: nn.Module, task_type: str, rank: int = DEFAULT_RANK) -> LoraConfig:
+def lora_config(model: nn.Module, task_type: str | None, rank: int = DEFAULT_RANK) -> LoraConfig:
     """LoRA on every linear layer of `model`'s transformer layers, with the task head trained and saved.
 
     peft has no default targets for PLBART, and leaves T5's and BART's classification head untrained.

@@ -87,10 +87,18 @@ def name_arguments(model: nn.Module, names: tuple[str, ...]) -> None:
     model gets a subclass, since a `forward` set on the instance would stay bound to it in every replica.
     """
     model.__class__ = _naming(type(model), names)
+    _update_dispatched(model)
 
 
 def unname_arguments(model: nn.Module) -> None:
     model.__class__ = type(model).__mro__[1]
+    _update_dispatched(model)
+
+
+def _update_dispatched(model: nn.Module) -> None:
+    """With a device map, accelerate has put a `forward` on the instance, which hides that of the class."""
+    if isinstance(forward := vars(model).get("forward"), partial):
+        vars(forward)["__signature__"] = inspect.signature(partial(type(model).forward, model))
 
 
 @cache

@@ -1,5 +1,6 @@
 """Batches of raw code for `PassTuningConfig(graph="input")`."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
@@ -11,6 +12,7 @@ from huggingface_hub import constants
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from peft_struct.backbones.codec import Codec
+from peft_struct.backbones.loading import TASK_TYPES
 from peft_struct.errors import InputError
 from peft_struct.graph.cache import GraphCache
 from peft_struct.tasks.collation import Collator, Row, encode_example, encode_input
@@ -31,6 +33,8 @@ class GraphCollator:
     Args:
         tokenizer: The backbone's tokenizer.
         language: The language of the sources.
+        model: As for `DataCollatorForSeq2Seq`: batches then have `decoder_input_ids`, which label smoothing
+            needs. Its positions limit the lengths; without it, the tokenizer's `model_max_length` does.
         task_type: `"CAUSAL_LM"` for a decoder-only model, which writes its target after the source.
         source_length, target_length: The most tokens, special ones included. Longer texts are cut.
         cache: The folder that keeps graphs, True for the default one, or False for none.
@@ -42,20 +46,24 @@ class GraphCollator:
         tokenizer: PreTrainedTokenizerBase,
         language: str,
         *,
+        model: Any = None,
         task_type: str = "SEQ_2_SEQ_LM",
         source_length: int = 512,
         target_length: int = 256,
         cache: str | Path | bool = True,
         scrambled: bool = False,
     ) -> None:
+        if task_type not in TASK_TYPES:
+            raise InputError(f"task_type must be one of {', '.join(TASK_TYPES)}, not {task_type!r}.")
         if tokenizer.pad_token_id is None:
             raise InputError(
                 "The tokenizer has no padding token. Set tokenizer.pad_token, or use load_backbone."
             )
         folder = (default_cache() if cache else None) if isinstance(cache, bool) else Path(cache).expanduser()
         self.tokenizer = tokenizer  # Trainer saves it with each checkpoint
-        self._codec = Codec(None, tokenizer, task_type)
-        limit = tokenizer.model_max_length
+        self._codec = Codec(getattr(model, "config", None), tokenizer, task_type)
+        self._shift = getattr(model, "prepare_decoder_input_ids_from_labels", None)
+        limit = self._codec.max_positions or sys.maxsize
         self._collate = Collator(
             tokenizer.pad_token_id,
             min(source_length, limit),
@@ -72,7 +80,10 @@ class GraphCollator:
         encoded = [self._encode({"source": row} if isinstance(row, str) else row) for row in rows]
         if len({type(row.target) for row in encoded}) > 1:
             raise InputError("The rows of a batch must all have a `target`, all a `label`, or all neither.")
-        return BatchEncoding(self._collate(encoded))
+        batch = self._collate(encoded)
+        if self._shift and "labels" in batch:
+            batch["decoder_input_ids"] = self._shift(labels=batch["labels"])
+        return BatchEncoding(batch)
 
     def _encode(self, row: Mapping[str, Any]) -> Row:
         source, second, target, label = (row.get(name) for name in ("source", "second", "target", "label"))

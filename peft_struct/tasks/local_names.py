@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from itertools import count
 
 from peft_struct.analysis import Analysis, SyntaxTree, Variable, analyze, parse
+from peft_struct.errors import InputError
 from peft_struct.tasks.records import Example, Task
 
 _PLAIN = ("identifier", "implicit_parameter", "variable_name")
@@ -15,7 +16,7 @@ _RECEIVERS = ("self", "cls", "$this")
 
 
 def local_variables(analysis: Analysis) -> dict[Variable, list[int]]:
-    """The parameters and locals whose names stand for nothing else, each with the leaves that name it."""
+    """The parameters and locals whose names are free to choose, each with the leaves that name it."""
     tree, leaves = analysis.tree, defaultdict(list)
     for leaf, number in analysis.bindings.items():
         leaves[analysis.variables[number]].append(leaf)
@@ -24,6 +25,8 @@ def local_variables(analysis: Analysis) -> dict[Variable, list[int]]:
         for variable, own in leaves.items()
         if variable.function
         and variable.definitions
+        and variable.name not in _RECEIVERS
+        and not tree.kinds[variable.scope].startswith("class")
         and all(
             tree.kinds[leaf] in _PLAIN and tree.kinds[tree.parents[leaf]] not in _NAMING_MORE for leaf in own
         )
@@ -48,14 +51,18 @@ def rename_variables(task: Task, row: Example) -> Example:
     def renamed(code: str, language: str | None, is_input: bool) -> str:
         if language is None:
             return code
-        tree, spellings = parse(code, language), {}
-        for variable, leaves in local_variables(analyze(tree)).items():
+        try:
+            analysis = analyze(parse(code, language))
+        except InputError:  # past the parser's limits
+            return code
+        spellings = {}
+        for variable, leaves in local_variables(analysis).items():
             name = variable.name.removeprefix("$")
-            if is_input and name not in names and variable.name not in _RECEIVERS:
+            if is_input and name not in names:
                 names[name] = next(fresh)
             if name in names:
                 spellings |= dict.fromkeys(leaves, ("$" if language == "php" else "") + names[name])
-        return respell(tree, spellings)
+        return respell(analysis.tree, spellings)
 
     source, *second = (renamed(code, task.source_language, True) for code in row.inputs)
     target = renamed(row.target, task.target_language, False) if isinstance(row.target, str) else row.target

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from peft_struct.errors import InputError
+from peft_struct.tasks.catalog import MISUSE_TASK
 from peft_struct.tasks.functions import strip_documentation
 from peft_struct.tasks.records import Example, Splits, Task, TaskData
 from peft_struct.tasks.splitting import hold_out_rows
@@ -15,9 +16,9 @@ from peft_struct.tasks.summaries import hide_summary
 def prepare_source(task: Task, text: str) -> str:
     """What training does to a source, and prediction must do too."""
     text = text.replace("\r\n", "\n").rstrip()
-    return (
-        strip_documentation(text, task.source_language) if task.summarizes and task.source_language else text
-    )
+    if task.source_language and (task.summarizes or task.name == MISUSE_TASK):
+        return strip_documentation(text, task.source_language)
+    return text
 
 
 def _prepare(task: Task, row: Example) -> Example:

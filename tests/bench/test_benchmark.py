@@ -6,8 +6,10 @@ import torch
 from huggingface_hub import constants
 
 from peft_struct.bench.methods import METHODS
-from peft_struct.bench.storage import claim
+from peft_struct.bench.plan import plan_benchmark
+from peft_struct.bench.settings import Options
 from peft_struct.metrics import score
+from peft_struct.running.storage import claim
 from tests.bench.folders import outcome, predictions, results, runs, snapshot, weights
 from tests.tiny import put_in_hub_cache, save_skeleton, save_tiny
 
@@ -348,3 +350,10 @@ def test_renamed_rows_are_scored_for_finished_runs_too(cli, tiny, tmp_path):
     references = [f"add {number}" for number in range(10, 16)]
     assert after.pop("renamed_metrics") == score(results(out)["task"]["metrics"], written, references)
     assert after == before
+
+
+@pytest.mark.parametrize(("task", "has_control"), [("refine:small", True), ("concode", False)])
+def test_all_methods_are_those_that_the_task_can_run(task, has_control):
+    plan = plan_benchmark(Options(backbone="plbart", task=task), methods=["all"])
+    assert "pass-tuning-plus" in plan.rates
+    assert ("pass-tuning-plus-scrambled" in plan.rates) == has_control

@@ -2,7 +2,8 @@ from collections import Counter
 
 import numpy as np
 
-from peft_struct.tasks.collation import Collator, Row, prediction_batches, training_batches
+from peft_struct.tasks.batch_order import prediction_batches, training_batches
+from peft_struct.tasks.collation import Collator, Row
 
 
 def row(source, target=None):

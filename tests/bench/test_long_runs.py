@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from peft_struct.bench import loop, trainer
+from peft_struct.bench import loop
+from peft_struct.running import trainer
 from tests.bench.folders import outcome, predictions, results, runs, snapshot, weights
 
 pytestmark = pytest.mark.usefixtures("no_report")

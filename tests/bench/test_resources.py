@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from peft_struct import load_backbone
-from peft_struct.bench import progress
-from peft_struct.bench.memory import SAMPLE_SECONDS, PeakMemory
-from peft_struct.bench.precision import autocast, place, resolve_precision
 from peft_struct.bench.settings import Options, resolve_settings, row_limits
+from peft_struct.running import progress
+from peft_struct.running.memory import SAMPLE_SECONDS, PeakMemory
+from peft_struct.running.precision import autocast, place, resolve_precision
 from peft_struct.tasks import get_task
 
 CPU = torch.device("cpu")

@@ -22,8 +22,8 @@ from caps_pretrain.training.settings import resolve_settings
 from caps_pretrain.training.setup import Setup
 from peft_struct import PassTuningConfig
 from peft_struct.backbones.checkpoints import locate
-from peft_struct.bench.ranks import Ranks
 from peft_struct.errors import InputError
+from peft_struct.running.ranks import Ranks
 from tests.caps.samples import write_project
 from tests.tiny import save_skeleton, save_tiny
 

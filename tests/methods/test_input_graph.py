@@ -1,5 +1,6 @@
 """`graph="input"` on real code, through GraphCollator. The contract suite covers what all methods share."""
 
+import inspect
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ import datasets
 import pytest
 import torch
 import transformers
+from accelerate.hooks import ModelHook, add_hook_to_module
 from peft import PeftModel, get_peft_model
 from torch.testing import assert_close
 
@@ -262,3 +264,25 @@ def test_the_recipe_is_no_larger_than_lora_and_not_much_smaller(config, task, gr
 
     lora = size(lambda model: lora_config(model, task))
     assert 0.85 * lora < size(lambda model: plus_config(model, task, graph=graph)) <= lora
+
+
+@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "llama"])
+def test_a_loss_outside_the_model_gets_the_same_logits_or_an_error(family, tmp_path):
+    model, collate = loaded(family, tmp_path)
+    rows = [{"source": code, "target": "return a;"} for code in CODE[:2]]
+    plain, shifted = collate(rows), collate(rows, model=model)
+    expected = model(**plain).logits
+    with pytest.raises(InputError, match="does not describe"):
+        model(**{**plain, "code_graph": plain["code_graph"].flip(0)})
+    del plain["labels"], shifted["labels"]
+    assert_close(model(**shifted).logits, expected)
+    with pytest.raises(InputError, match="model=model"):
+        model(**plain)
+
+
+def test_a_dispatched_model_takes_graphs(tmp_path):
+    base, tokenizer = load_backbone(save_tiny("bart", tmp_path), SEQ2SEQ)
+    add_hook_to_module(base, ModelHook())  # as a device map does
+    model = get_peft_model(base, PassTuningConfig(task_type=SEQ2SEQ, graph="input"))
+    assert model.generate(**GraphCollator(tokenizer, "java")(CODE[:1]), max_new_tokens=1).shape == (1, 2)
+    assert "code_graph" not in inspect.signature(model.unload().forward).parameters

@@ -112,3 +112,18 @@ def test_labels_may_be_any_whole_numbers():
 def test_bad_rows_are_refused(rows, cause):
     with pytest.raises(InputError, match=cause):
         collate(rows)
+
+
+def test_a_cache_that_cannot_be_written_changes_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    assert torch.equal(collate([CODE], cache=tmp_path / "file")["code_graph"], collate([CODE])["code_graph"])
+
+
+def test_code_past_the_parsers_limits_gets_a_root_alone():
+    batch = collate(["x = " + "(" * 30_000 + "1" + ")" * 30_000], source_length=16)
+    assert batch["code_graph"][0, :, 0].tolist() == [NODE]
+
+
+def test_a_task_type_is_checked():
+    with pytest.raises(InputError, match="task_type must be one of"):
+        collate([CODE], task_type="causal")

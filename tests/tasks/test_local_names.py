@@ -4,7 +4,7 @@ import pytest
 
 from peft_struct import InputError, build_graph
 from peft_struct.analysis import parse
-from peft_struct.tasks import Example, Task, get_task, load_task
+from peft_struct.tasks import Example, Task, get_task, load_task, read_inputs
 from peft_struct.tasks.local_names import rename_variables
 from peft_struct.tasks.misuse import misuse
 
@@ -47,6 +47,16 @@ def test_the_only_possible_swap_is_made(language):
 )
 def test_no_swap_without_another_variable_in_reach(code):
     assert misuse(code, "java") is None
+
+
+def test_self_is_never_swapped():
+    assert misuse("def f(self, a):\n    return self.g(a)", "python") is None
+
+
+def test_predict_reads_functions_as_training_did(tmp_path):
+    (tmp_path / "m.py").write_text('class A:\n    def f(a):\n        """Doc."""\n        return a  # it\n')
+    [found] = read_inputs(tmp_path / "m.py", get_task("varmisuse"))
+    assert found.source == "def f(a):\n    return a"
 
 
 def test_a_folder_gives_pairs_that_stay_in_one_split(tmp_path):
@@ -97,6 +107,7 @@ def test_renaming_changes_the_locals_and_keeps_the_flow(language):
             "def f(self, a):\n    import re\n    return re, a, v0",
             "def f(self, v1):\n    import re\n    return re, v1, v0",
         ),
+        ("python", "def f(a):\n    class C:\n        b = a", "def f(v0):\n    class v1:\n        b = v0"),
         ("javascript", "function f(a, b) { return {a, c: b}; }", "function f(a, v0) { return {a, c: v0}; }"),
         (
             "java",

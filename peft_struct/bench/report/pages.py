@@ -8,7 +8,7 @@ import jinja2
 from peft_struct.bench.report import sections
 from peft_struct.bench.report.escaping import markdown_block, markdown_text, shorten, visible
 from peft_struct.bench.report.summary import Summary
-from peft_struct.bench.storage import replacing
+from peft_struct.running.storage import replacing
 
 SAMPLE_CHARACTERS = 2000
 

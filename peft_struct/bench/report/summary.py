@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from peft_struct.bench.storage import read_json
+from peft_struct.bench.layout import FORMAT_VERSION, PREDICTIONS, RESULTS
 from peft_struct.errors import InputError
 from peft_struct.metrics import Comparison, paired_bootstrap
+from peft_struct.running.storage import read_json
 
-FORMAT_VERSION = 1
 BASELINE = "lora"
 SAMPLE_ROWS = 5
 _RESULT_KEYS = (
@@ -63,7 +63,7 @@ def loss_curve(run: dict[str, Any]) -> list[tuple[int, float]]:
 class Summary:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
-        self.results = read_json(self.folder / "results.json", FORMAT_VERSION, _RESULT_KEYS)
+        self.results = read_json(self.folder / RESULTS, FORMAT_VERSION, _RESULT_KEYS)
         self.task = self.results["task"]
         self.headline: str = self.task["metrics"][0]
         runs = sorted(self.results["runs"], key=lambda run: run["seed"])
@@ -119,7 +119,7 @@ class Summary:
         ]
 
     def _predictions_file(self, run: dict[str, Any]) -> Path:
-        return self.folder / run["folder"] / "predictions.jsonl"
+        return self.folder / run["folder"] / PREDICTIONS
 
     def _predictions(self, run: dict[str, Any]) -> list[Any]:
         path = self._predictions_file(run)

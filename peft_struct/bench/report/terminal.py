@@ -41,12 +41,6 @@ def _text(text: str, console: Console, style: str = "") -> Text:
     return Text(visible(text).encode(console.encoding, "backslashreplace").decode(console.encoding), style)
 
 
-def _is_tight(section: Section, width: int) -> bool:
-    """Whether a table of figures, such as four metrics with their spreads, needs narrower gaps to fit."""
-    widths = [max(map(len, column)) for column in zip(section.header, *section.rows, strict=False)]
-    return "l" not in section.align[1:] and sum(widths) + 2 * (len(widths) - 1) > width
-
-
 def _print_section(section: Section, console: Console) -> None:
     console.print()
     console.print(_text(section.title, console, "bold"))

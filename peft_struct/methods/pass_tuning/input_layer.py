@@ -30,7 +30,7 @@ def input_sites(anatomy: Anatomy) -> list[str]:
 class InputGraphLayer(HookedLayer):
     """Each adapter is an `InputEncoder`.
 
-    A state is added to the input of the key and value projections. So the sums enter the cache like any
+    A state is added to an attention module's input. So the sums enter the cache like any
     other keys and values, attention stays fused, and later steps of generation have nothing to do.
     """
 
@@ -41,13 +41,13 @@ class InputGraphLayer(HookedLayer):
         anatomy = Anatomy(model)
         self.embed = model.get_input_embeddings().__call__  # the module itself would be saved as ours
         self.has_decoder = len(anatomy.stacks) > 1
+        if model.can_generate():  # first, since T5 is its own trunk, where `supply` takes the graph
+            self.hook(model, _require_target if model.config.is_encoder_decoder else _require_unscored_prompt)
         for path in dict.fromkeys([anatomy.trunk, *anatomy.stacks]):
             reads_source = path not in anatomy.stacks[1:]
             self.hook(model.get_submodule(path), partial(self.supply, reads_source))
         for site, path in enumerate(input_sites(anatomy)):
             self.hook(model.get_submodule(path), partial(_receive, site))
-        if model.can_generate() and not model.config.is_encoder_decoder:
-            self.hook(model, _require_unscored_prompt)
         name_arguments(model, (GRAPH, *COLUMNS))
 
     def detach(self, model: nn.Module) -> None:
@@ -127,6 +127,19 @@ def _require_match(tables: Tensor, ids: Tensor, whole: bool) -> None:
     raise InputError(
         f"`{GRAPH}` does not describe these input_ids. Do not pad, cut or reorder one without the other."
     )
+
+
+def _require_target(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+    """Label smoothing takes `labels` out of the batch, and BART would then decode the source itself."""
+    tables, ids = kwargs.get(GRAPH), kwargs.get("input_ids")
+    if not isinstance(tables, Tensor) or tables.ndim != 3 or ids is None:
+        return
+    _require_match(tables, ids, whole=True)  # UniXcoder's stack sees only embeddings
+    if all(kwargs.get(name) is None for name in ("labels", "decoder_input_ids", "decoder_inputs_embeds")):
+        raise InputError(
+            "The batch has neither labels nor decoder_input_ids. "
+            "For label smoothing or a loss of your own, use GraphCollator(..., model=model)."
+        )
 
 
 def _require_unscored_prompt(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:

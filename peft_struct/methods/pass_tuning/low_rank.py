@@ -6,6 +6,7 @@ from torch import nn
 
 from peft_struct.backbones.families import Anatomy
 from peft_struct.errors import InputError
+from peft_struct.methods.lora import lora_config
 
 
 class LowRankLinear(lora.Linear):
@@ -27,8 +28,7 @@ class LowRankLinear(lora.Linear):
 
 
 def add_low_rank(model: nn.Module, name: str, rank: int) -> None:
-    """LoRA as `lora_config` sets it up, for the adapter `name`."""
-    config = LoraConfig(r=rank, lora_alpha=2 * rank)
+    config = lora_config(model, None, rank)
     for path in Anatomy(model).linear_layers():
         layer = model.get_submodule(path)
         if isinstance(layer, LowRankLinear):

@@ -14,8 +14,8 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
-from peft_struct.bench.storage import replacing
 from peft_struct.errors import InputError
+from peft_struct.running.storage import replacing
 
 FORMAT_VERSION = 1
 

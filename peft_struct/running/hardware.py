@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from peft_struct.bench.ranks import Ranks
+from peft_struct.running.ranks import Ranks
 
 PACKAGES = ("peft-struct", "torch", "transformers", "peft", "accelerate", "datasets", "tree-sitter", "dgl")
 
