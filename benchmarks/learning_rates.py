@@ -23,6 +23,7 @@ from peft_struct.tasks.collation import encode_example
 RATES = {
     "pass-tuning": (3e-3, 1e-2, 3e-2),
     "lora": (3e-4, 1e-3, 3e-3),
+    "pass-tuning-plus": (3e-4, 1e-3, 3e-3),
     "prefix": (1e-2, 3e-2, 1e-1),
     "adapter": (1e-3, 3e-3, 1e-2),
     "bitfit": (1e-3, 3e-3, 1e-2),

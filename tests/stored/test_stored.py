@@ -1,0 +1,79 @@
+"""What each earlier format version stored must open, whole. `make.py` wrote the folders here."""
+
+import json
+import shutil
+from pathlib import Path
+
+import datasets
+import pytest
+from huggingface_hub import constants
+from peft import PeftModel
+
+from caps_pretrain.corpus.shards import open_corpus
+from caps_pretrain.training.run import pretrain
+from peft_struct import InputError, load_backbone
+from peft_struct.bench.benchmark import run_benchmark
+from peft_struct.bench.prediction import predict
+from tests.stored.make import BACKBONE, RUN, RUN_METHODS, TASK, logits
+from tests.tiny import put_in_hub_cache, save_tiny
+
+
+@pytest.fixture(
+    params=sorted(Path(__file__).parent.glob("*/expected.json")), ids=lambda path: path.parent.name
+)
+def expected(request, tmp_path, monkeypatch):
+    """Work in a copy of one stored folder."""
+    monkeypatch.chdir(shutil.copytree(request.param.parent, tmp_path / "stored"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(put_in_hub_cache("backbone", BACKBONE, tmp_path)))
+    return json.loads(request.param.read_text())
+
+
+def test_each_adapter_gives_the_outputs_it_gave(expected):
+    assert {path.name for path in Path("adapters").iterdir()} == set(expected["logits"])
+    bare = logits(*load_backbone(BACKBONE, TASK))
+    for name, wanted in expected["logits"].items():
+        model, tokenizer = load_backbone(BACKBONE, TASK)
+        found = logits(PeftModel.from_pretrained(model, f"adapters/{name}"), tokenizer)
+        assert found == pytest.approx(wanted, abs=1e-4), name
+        assert found != pytest.approx(bare, abs=1e-3), name
+
+
+@pytest.mark.parametrize("method", RUN_METHODS)
+def test_each_run_predicts_what_it_predicted(expected, method):
+    folder = Path("run", f"{method}-seed0")
+    stored = [json.loads(line) for line in (folder / "predictions.jsonl").read_text().splitlines()]
+    found = predict(folder, folder / "predictions.jsonl", quiet=True)
+    assert [row.prediction for row in found] == [str(row["prediction"]) for row in stored]
+    assert {row.prediction for row in found} == {"0", "1"}
+
+
+def test_a_run_folder_is_kept_extended_and_reported(expected):
+    before = json.loads(Path("run/results.json").read_text())["runs"]
+    _, runs = run_benchmark(RUN, methods=[*RUN_METHODS, "bitfit"], out="run", quiet=True)
+    assert runs[:-1] == before
+    assert runs[-1]["status"] == "finished"
+    assert all(run["method"] in Path("run/report.md").read_text() for run in runs)
+
+
+def test_a_corpus_gives_its_rows_and_trains(expected, tmp_path):
+    loaded = datasets.load_dataset("corpus", cache_dir=tmp_path / "datasets")
+    for split, rows in expected["corpus"].items():
+        assert list(open_corpus("corpus").rows(split, "java")) == list(loaded[split]) == rows
+    backbone = save_tiny("bart", tmp_path / "long")
+    pretrain("corpus", "model", backbone=backbone, steps=1, batch_size=1, eval_rows=0, quiet=True)
+    assert json.loads(Path("model/pretraining.json").read_text())["finished"]
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "use"),
+    [
+        ("run/results.json", "format_version", lambda: run_benchmark(RUN, methods=["lora"], out="run")),
+        ("run/lora-seed0/peft_struct.json", "format_version", lambda: predict("run/lora-seed0", "rows.csv")),
+        ("corpus/corpus.json", "format_version", lambda: open_corpus("corpus")),
+        ("corpus/corpus.json", "target_version", lambda: open_corpus("corpus")),
+    ],
+)
+def test_a_newer_version_is_refused(expected, name, key, use):
+    Path(name).write_text(json.dumps(json.loads(Path(name).read_text()) | {key: 99}))
+    with pytest.raises(InputError, match=r"version 99.*upgrade peft-struct"):
+        use()
