@@ -21,6 +21,7 @@ class Method:
     config: ConfigBuilder | None = None
     retrieval: Strategy | None = None  # how the exemplar is picked, for a method that has one
     graphs: Literal["true", "scrambled"] | None = None  # which graphs its batches carry, if any
+    classifier_rate: float | None = None  # where `learning_rate` would collapse a classifier to one answer
 
 
 def _pass_tuning(retrieval: Strategy = "cat", **options: Any) -> Method:
@@ -50,10 +51,14 @@ METHODS = {
             task_type=task, num_virtual_tokens=length
         ),
     ),
-    "lora": Method(3e-3, config=lambda model, task, _: peft_struct.lora_config(model, task)),
+    "lora": Method(
+        3e-3, config=lambda model, task, _: peft_struct.lora_config(model, task), classifier_rate=1e-3
+    ),
     "pass-tuning": _pass_tuning(),
-    "pass-tuning-plus": Method(3e-3, config=_plus("input"), graphs="true"),
-    "pass-tuning-plus-scrambled": Method(3e-3, config=_plus("input"), graphs="scrambled"),
+    "pass-tuning-plus": Method(3e-3, config=_plus("input"), graphs="true", classifier_rate=1e-3),
+    "pass-tuning-plus-scrambled": Method(
+        3e-3, config=_plus("input"), graphs="scrambled", classifier_rate=1e-3
+    ),
     "pass-tuning-gcn": _pass_tuning(gnn="gcn"),
     "pass-tuning-random": _pass_tuning(retrieval="random"),
     "pass-tuning-tokens": _pass_tuning(graph="tokens"),

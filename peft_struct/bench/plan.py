@@ -59,7 +59,7 @@ def plan_benchmark(
     preset, ranks = options.preset or "quick", Ranks()
     names = list(methods)
     everything = [name.strip().lower() for name in names] == ["all"]
-    rates = resolve_learning_rates(options, preset, list(METHODS) if everything else resolve_methods(names))
+    names = list(METHODS) if everything else resolve_methods(names)
     data = None
     if not download and options.task and options.data is None and get_task(options.task).name in BENCHMARKS:
         precision = resolve_precision(options.precision, ranks.device)
@@ -67,7 +67,8 @@ def plan_benchmark(
     else:
         settings, data = load_data(options, preset, ranks)
     if everything and settings.source_language is None:  # there is no graph to scramble
-        rates = {name: rate for name, rate in rates.items() if METHODS[name].graphs != "scrambled"}
+        names = [name for name in names if METHODS[name].graphs != "scrambled"]
+    rates = resolve_learning_rates(options, settings, names)
     ending = f"{preset}-tuned" if tune else preset
     folder = (
         default_folder(settings, options.learning_rate, ending) if out is None else Path(out).expanduser()

@@ -185,11 +185,12 @@ def _for_task(table: Mapping[str, Any], task: Task) -> Any:
     return table.get(task.name.partition(":")[0], table.get(task.kind))
 
 
-def resolve_learning_rates(options: Options, preset_name: str, methods: list[str]) -> dict[str, float]:
+def resolve_learning_rates(options: Options, settings: Settings, methods: list[str]) -> dict[str, float]:
     """Each method's rate: the user's, else the preset's, else its own."""
-    rates = {
-        name: PRESETS[preset_name].learning_rates.get(name, METHODS[name].learning_rate) for name in methods
-    }
+    rates = {}
+    for name in methods:
+        own = (METHODS[name].classifier_rate if settings.labels else None) or METHODS[name].learning_rate
+        rates[name] = PRESETS[settings.preset].learning_rates.get(name, own)
     if isinstance(options.learning_rate, Mapping):
         for spelling, rate in options.learning_rate.items():
             [name] = resolve_methods([spelling])

@@ -45,7 +45,6 @@ def train_adapter(
     """Train one adapter, or resume it. Returns its folder and its scores on validation rows."""
     [method] = resolve_methods([method])
     preset = options.preset or "standard"
-    rate = resolve_learning_rates(options, preset, [method])[method]
     if options.eval_limit is None:
         options = replace(options, eval_limit=min(VALIDATION_ROWS, options.limit or VALIDATION_ROWS))
     ranks = Ranks()
@@ -54,6 +53,7 @@ def train_adapter(
         ranks.first(lambda: require_ours(Path(out).expanduser(), CARD))
     ranks.each(lambda: locate(options.backbone))
     settings, data = ranks.each(lambda: load_data(options, preset, ranks, needs_test=False))
+    rate = resolve_learning_rates(options, settings, [method])[method]
     folder = (
         Path(out).expanduser() if out is not None else default_folder(settings, rate, f"{method}-seed{seed}")
     )

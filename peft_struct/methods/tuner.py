@@ -80,7 +80,7 @@ class Tuner(BaseTuner):
         """The adapter layer at `path`, put around the module there unless an earlier adapter did so."""
         layer = self.model.get_submodule(path)
         if not isinstance(layer, self.tuner_layer_cls):
-            layer = self.tuner_layer_cls(layer).train(layer.training)  # type: ignore[call-arg]
+            layer = self.tuner_layer_cls(layer).train(layer.training)
             self.model.set_submodule(path, layer)
         return layer
 

@@ -86,7 +86,8 @@ def name_arguments(model: nn.Module, names: tuple[str, ...]) -> None:
     Trainer drops the columns that it does not find there, and `generate` rejects such arguments. The
     model gets a subclass, since a `forward` set on the instance would stay bound to it in every replica.
     """
-    model.__class__ = _naming(type(model), names)
+    original: Any = type(model)
+    model.__class__ = _naming(original, names)
     _update_dispatched(model)
 
 

@@ -1,6 +1,7 @@
 """Text files, a line at a time."""
 
 from collections.abc import Iterator
+from io import BufferedIOBase
 from pathlib import Path
 from typing import IO
 
@@ -10,7 +11,7 @@ MAX_TEXT_CHARS = 1_000_000
 MAX_LINE_BYTES = 200_000_000  # a whole JSON array may stand on one line
 
 
-def byte_lines(stream: IO[bytes], name: str | Path) -> Iterator[bytes]:
+def byte_lines(stream: IO[bytes] | BufferedIOBase, name: str | Path) -> Iterator[bytes]:
     """The lines of a binary stream, blank ones included, without their endings."""
     while chunk := stream.readline(MAX_LINE_BYTES + 1):
         if len(chunk) > MAX_LINE_BYTES:

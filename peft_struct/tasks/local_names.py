@@ -55,7 +55,7 @@ def rename_variables(task: Task, row: Example) -> Example:
             analysis = analyze(parse(code, language))
         except InputError:  # past the parser's limits
             return code
-        spellings = {}
+        spellings: dict[int, str] = {}
         for variable, leaves in local_variables(analysis).items():
             name = variable.name.removeprefix("$")
             if is_input and name not in names:

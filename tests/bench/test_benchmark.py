@@ -357,3 +357,16 @@ def test_all_methods_are_those_that_the_task_can_run(task, has_control):
     plan = plan_benchmark(Options(backbone="plbart", task=task), methods=["all"])
     assert "pass-tuning-plus" in plan.rates
     assert ("pass-tuning-plus-scrambled" in plan.rates) == has_control
+
+
+def test_lora_and_plus_share_a_rate_that_is_lower_for_a_classifier():
+    generator, classifier = (
+        plan_benchmark(Options(backbone="plbart", task=task), methods=["lora", "pass-tuning-plus"]).rates
+        for task in ("refine:small", "defect")
+    )
+    assert (
+        classifier["lora"]
+        == classifier["pass-tuning-plus"]
+        < generator["lora"]
+        == generator["pass-tuning-plus"]
+    )
