@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from peft_struct.backbones.families import Anatomy, head_modules
 from peft_struct.errors import InputError
+from peft_struct.methods.upstream import caller_drops_heads
 
 _ADAPTERS = "peft_struct_adapters"
 
@@ -87,6 +88,11 @@ class Tuner(BaseTuner):
     def _prepare_adapter_config(self, peft_config: Any, model_config: dict[str, Any]) -> Any:
         peft_config.agree_with(self.model)
         saved = dict.fromkeys([*(peft_config.modules_to_save or ()), *head_modules(self.model)])
+        if saved and caller_drops_heads():
+            raise InputError(
+                "This release of transformers would leave the adapter's task head untrained. "
+                "Load it with peft's PeftModel.from_pretrained, or upgrade transformers."
+            )
         peft_config.modules_to_save = list(saved) or None
         return peft_config
 

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import traceback
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from typing import Any
@@ -16,6 +17,16 @@ def register_method(config_class: Any, tuner_class: Any) -> None:
     mapping.PEFT_TYPE_TO_CONFIG_MAPPING[config_class.method] = config_class
     mapping.PEFT_TYPE_TO_TUNER_MAPPING[config_class.method] = tuner_class
     mapping.PEFT_TYPE_TO_PREFIX_MAPPING[config_class.method] = tuner_class.prefix
+
+
+def caller_drops_heads() -> bool:
+    """Whether we run inside a `load_adapter` of transformers that, like 5.17's, skips `modules_to_save`."""
+    return any(
+        frame.f_globals.get("__name__") == "transformers.integrations.peft"
+        and frame.f_code.co_name == "load_adapter"
+        and "adapter_state_dict_load_map" not in frame.f_code.co_names
+        for frame, _ in traceback.walk_stack(None)
+    )
 
 
 class SiteConfig:

@@ -9,6 +9,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import ModelCard
+from packaging.version import Version
 from peft import AutoPeftModelForSeq2SeqLM, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
@@ -91,9 +92,16 @@ def test_auto_classes_load_every_adapter_in_a_fresh_process(tmp_path):
 def test_transformers_own_loaders_give_the_same_output(family, task, method, tmp_path):
     model = saved_adapter(family, task, method, tmp_path)
     base = backbone(family, task)
-    base.load_adapter(str(tmp_path / "adapter"))
+    auto_class = getattr(transformers, AUTO_CLASSES[task])
+    try:
+        base.load_adapter(str(tmp_path / "adapter"))
+    except InputError:  # only older releases, and only for a head
+        assert task == "SEQ_CLS" and Version(transformers.__version__) < Version("5.27")
+        with pytest.raises(InputError, match="task head untrained"):
+            auto_class.from_pretrained(tmp_path / "adapter")
+        return
     assert_close(output(base, task), output(model, task))
-    whole = getattr(transformers, AUTO_CLASSES[task]).from_pretrained(tmp_path / "adapter")
+    whole = auto_class.from_pretrained(tmp_path / "adapter")
     assert_close(output(whole.to(DEVICE), task), output(model, task))
 
 
