@@ -2,7 +2,7 @@
 
 python benchmarks/train_speed.py BACKBONE DATA
 
-DATA is CodeXGLUE's Java to C# folder. Both sides train the same method, on rows of every length.
+DATA is CodeXGLUE's Java to C# folder. Both sides train the default method, on rows of every length.
 """
 
 import statistics
@@ -13,7 +13,7 @@ import time
 import torch
 from peft import get_peft_model
 
-from peft_struct import PassTuningConfig, load_backbone
+from peft_struct import GraphCollator, load_backbone, plus_config
 from peft_struct.bench.adapter import Card
 from peft_struct.bench.settings import Options
 from peft_struct.bench.training import train_adapter
@@ -28,7 +28,7 @@ def with_defaults(backbone: str, data: str) -> float:
     # Whole groups of batches, so that short and long ones count as in a full run.
     options = Options(backbone=backbone, task=TASK, data=data, max_steps=2 * GROUPED_BATCHES, eval_limit=1)
     with tempfile.TemporaryDirectory() as scratch:
-        folder, _ = train_adapter(options, method="pass-tuning", out=scratch, quiet=True)
+        folder, _ = train_adapter(options, out=scratch, quiet=True)
         return Card.read(folder).training["train_examples_per_second"]
 
 
@@ -36,11 +36,13 @@ def padded(backbone: str, data: str) -> float:
     """Every such step costs the same, so the median of three will do."""
     device, rows = Ranks().device, load_task(TASK, data, limit=BATCH_SIZE).train
     model, tokenizer = load_backbone(backbone, "SEQ_2_SEQ_LM")
-    model = get_peft_model(model, PassTuningConfig(task_type="SEQ_2_SEQ_LM")).to(device).train()
+    model = get_peft_model(model, plus_config(model, "SEQ_2_SEQ_LM")).to(device).train()
     optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], fused=True)
     fixed = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}
     batch = tokenizer([row.source for row in rows], max_length=320, **fixed)
     batch["labels"] = tokenizer(text_target=[row.target for row in rows], max_length=256, **fixed).input_ids
+    collate = GraphCollator(tokenizer, "java", source_length=320, cache=False)
+    batch["code_graph"] = collate([row.source for row in rows])["code_graph"]
     batch, times = batch.to(device), []
     for _ in range(3):
         start = time.perf_counter()

@@ -37,7 +37,7 @@ VALIDATION_ROWS = 200
 def train_adapter(
     options: Options,
     *,
-    method: str = "pass-tuning",
+    method: str = "pass-tuning-plus",
     seed: int = 0,
     out: str | Path | None = None,
     quiet: bool = False,

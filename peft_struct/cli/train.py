@@ -9,7 +9,7 @@ from peft_struct.cli.options import launched, training_options
 
 @click.command("train")
 @training_options(default_preset="standard")
-@click.option("--method", default="pass-tuning", help=f"One of {', '.join(METHODS)}.")
+@click.option("--method", default="pass-tuning-plus", help=f"One of {', '.join(METHODS)}.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="The random seed.")
 def command(method: str, seed: int, out: str | None, quiet: bool, **given: Any) -> None:
     """Train one adapter, for `predict` or for peft.

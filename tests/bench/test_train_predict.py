@@ -37,7 +37,7 @@ def test_train_again_keeps_the_adapter_and_other_settings_are_refused(cli, short
     before = snapshot(adapter)
     cli("train", *short, "--out", adapter)
     assert (
-        "method was pass-tuning, now lora"
+        "method was pass-tuning-plus, now lora"
         in cli("train", *short, "--method", "lora", "--out", adapter, status=1).stderr
     )
     assert "has no results.json" in cli("bench", *short, "--out", adapter, status=1).stderr
