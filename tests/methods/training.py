@@ -3,6 +3,7 @@
 import sys
 from pathlib import Path
 
+import torch
 import transformers
 from safetensors.torch import save_file
 
@@ -69,3 +70,7 @@ if __name__ == "__main__":
             assert run.args.world_size == 2
         if run.is_world_process_zero():
             save_file(weights(run.model), root / f"{method}.safetensors")
+    if torch.distributed.is_initialized():
+        # A rank that exits while gloo's threads still run is aborted.
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
