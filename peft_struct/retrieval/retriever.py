@@ -14,6 +14,7 @@ from peft_struct.graph import build_graph
 from peft_struct.methods.pass_tuning.exemplar import Exemplar
 from peft_struct.methods.pass_tuning.prefix_encoder import GraphPrefix
 from peft_struct.methods.prefixing.layer import PrefixLayer
+from peft_struct.retrieval.abstraction import abstract
 from peft_struct.retrieval.bm25 import bm25_scores
 from peft_struct.retrieval.cat_score import cat_score, leaf_distances, sampling_probabilities
 from peft_struct.retrieval.reading import Reading
@@ -54,7 +55,8 @@ def initialize_prefix(
 ) -> Retrieval:
     """Make one of `snippets` the exemplar of `model`'s active Pass-Tuning adapter. Call it before training.
 
-    Afterwards the prefix equals the backbone's own keys and values on that snippet.
+    The adapter gets the snippet without its names, literals and comments. Afterwards the prefix equals
+    the backbone's own keys and values on that abstracted text.
 
     Args:
         model: What `get_peft_model` returned for a `PassTuningConfig`.
@@ -90,7 +92,7 @@ def initialize_prefix(
     with _evaluating(backbone), torch.no_grad():
         candidates = _candidates(documents, strategy, attention_score, top_k, delta)
         (chosen,) = generator.choices(candidates, [candidate.probability for candidate in candidates])
-        graph = build_graph(corpus[chosen.index], language)
+        graph = abstract(build_graph(corpus[chosen.index], language))
         reading = Reading(backbone, tokenizer, adapter.config.task_type, graph)
         states = reading.keys_and_values()
         prefix = torch.zeros(adapter.offset.shape)

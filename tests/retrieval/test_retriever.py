@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from peft_struct import InputError, PassTuningConfig, build_graph, initialize_prefix, load_backbone
 from peft_struct.methods.prefixing.layer import PrefixLayer
 from peft_struct.retrieval.reading import Reading
-from tests.methods.models import adapted, backbone, gradients
+from tests.methods.models import adapted, backbone, gradients, output
 from tests.tiny import save_skeleton, save_tiny, tiny_tokenizer
 
 SEQ2SEQ = "SEQ_2_SEQ_LM"
@@ -54,7 +54,7 @@ def test_the_seed_alone_decides():
 def test_the_prefix_starts_as_the_backbones_own_keys_and_values_and_can_learn():
     tokenizer, model = tiny_tokenizer(), adapted("bart", SEQ2SEQ, "pass-tuning")
     initialize_prefix(model, tokenizer, ["x=y"], language="python")
-    base, ids = backbone("bart", SEQ2SEQ), torch.tensor([tokenizer("x=y")["input_ids"]], device=model.device)
+    base, ids = backbone("bart", SEQ2SEQ), torch.tensor([tokenizer("a=b")["input_ids"]], device=model.device)
     assert ids.shape[1] == 5  # one subword for each of the three tokens
     with torch.no_grad():
         memory = base.get_encoder()(ids).last_hidden_state[0, 1:4]
@@ -127,3 +127,40 @@ def test_it_needs_a_pass_tuning_adapter():
     for model in (backbone("t5", SEQ2SEQ), adapted("t5", SEQ2SEQ, "prefix")):
         with pytest.raises(InputError, match="PassTuningConfig"):
             retrieve(model)
+
+
+@pytest.mark.parametrize(
+    ("language", "template"),
+    [
+        ("java", "int {0}({1} {2}) {{ /* {3} */ log(\"{4}\", '{4[0]}'); return {2}.{0} + {5}; }}"),
+        ("python", 'def {0}({2}: {1}):  # {3}\n    """{4}"""\n    return f"{4}{{{2}:{5}}}", {5}.5'),
+        ("c", "#include <{0}.h>\n#define {1} {4} {5}\nint {0}(int {2}) {{ return {5}; }} // {3}"),
+        ("c_sharp", 'void {0}({1} {2}) {{ F($"{4}{{{2}:{4}}}", @"{3}", {5}); }}'),
+        ("go", "func {0}({2} {1}) {{ f(`{4}`, {5}) }} // {3}"),
+        ("javascript", "function {0}({2}) {{ return [/{4}/, `{3}`, <{1}>{4}</{1}>, {5}]; }}"),
+        ("php", "function {0}({1} ${2}) {{ return <<<X\n{4}\nX . {5}; }} # {3}"),
+        ("ruby", "def {0}({2})\n  [:{4}, %w({3}), /{4}/, {1}, @{2}, {5}] # {3}\nend"),
+    ],
+)
+def test_an_adapter_is_the_same_whatever_the_names_literals_and_comments(language, template):
+    def stored(*words):
+        model = adapted("bart", SEQ2SEQ, "pass-tuning")
+        initialize_prefix(model, tiny_tokenizer(), [template.format(*words)], language=language)
+        return model.state_dict()
+
+    secret = stored("payroll", "Employee", "salary", "confidential", "hunter", "48151")
+    assert_close(secret, stored("go_on", "Item", "n", "note", "text", "7"), rtol=0, atol=0)
+    with pytest.raises(AssertionError):  # the shape of the code does count
+        assert_close(secret, stored("f", "T", "f", "note", "text", "7 + 7"), rtol=0, atol=0)
+
+
+def test_an_adapter_copied_by_its_config_and_parameters_is_equal():
+    model = adapted("llama", "CAUSAL_LM", "pass-tuning")
+    retrieve(model)
+    wanted = output(model, "CAUSAL_LM")
+    model.add_adapter("ref", model.peft_config["default"])
+    for name, parameter in model.named_parameters():
+        if ".default." in name:
+            model.get_parameter(name.replace(".default.", ".ref.")).data.copy_(parameter.data)
+    model.set_adapter("ref")
+    assert_close(output(model, "CAUSAL_LM"), wanted)
