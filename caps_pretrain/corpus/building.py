@@ -56,11 +56,13 @@ def build_corpus(
         raise InputError("--max-chars and --workers must be positive")
     if not 0 < validation_share <= 0.5:
         raise InputError(f"--validation-share must be above 0 and at most 0.5, not {validation_share}")
-    files = list_files([sources] if isinstance(sources, str | Path) else sources)
+    named, passed_over = [resolve_language(language) for language in languages], list[Skip]()
+    paths = [sources] if isinstance(sources, str | Path) else sources
+    files = list_files(paths, languages=named, passed_over=passed_over)
     if not files and not hub:
         raise InputError("name a source folder, a CodeSearchNet file or, with --hub, a data set")
     excluded = list_files(exclude, HELD_OUT)
-    chosen = {resolve_language(language) for language in languages} or set(LANGUAGES)
+    chosen = named or LANGUAGES
     recipe = Recipe(
         tuple(name for name in LANGUAGES if name in chosen), max_chars, strip_comments, abstract_names
     )
@@ -85,7 +87,8 @@ def build_corpus(
             write_json(out / RECORD, record)
             try:
                 with open_ledger(out / _LEDGER) as ledger:
-                    _annotate(ledger, files, hub, excluded, recipe, workers or available_cores(), monitor)
+                    cores = workers or available_cores()
+                    _annotate(ledger, files, hub, passed_over, excluded, recipe, cores, monitor)
                     record |= _finish(ledger, out, validation_share)
             except InputError:
                 # With nothing worth resuming, the corrected command may have the same folder.
@@ -107,6 +110,7 @@ def _annotate(
     ledger: Ledger,
     files: list[Path],
     hub: Sequence[str],
+    passed_over: list[Skip],
     excluded: list[Path],
     recipe: Recipe,
     workers: int,
@@ -131,6 +135,7 @@ def _annotate(
             for number, reader in enumerate(readers, 1):
                 yield from reader
                 update(number, "")
+        yield from passed_over
 
     for results in ordered_map(work, islice(_jobs(texts()), done, None), workers):
         ledger.add_job(results)

@@ -1,27 +1,28 @@
 """Everything that a corpus is built from, as one stream in an order that never changes."""
 
-import gzip
 import hashlib
 import json
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from peft_struct.analysis import language_of, resolve_language
+from peft_struct.analysis import LANGUAGES, language_of, resolve_language
 from peft_struct.errors import InputError
-from peft_struct.tasks.lines import byte_lines, iter_lines
-from peft_struct.tasks.sources import MAX_FILE_BYTES, source_files
-from peft_struct.tasks.tables import Record, column_key, is_table, read_table
+from peft_struct.tasks.file_kinds import code_kind
+from peft_struct.tasks.lines import byte_lines, open_bytes
+from peft_struct.tasks.sources import MAX_FILE_BYTES, count_kinds, file_kinds, read_source
+from peft_struct.tasks.tables import Record, column_key, is_table, read_table, table_format
 
-_FUNCTION_COLUMNS = ("code", "func_code_string", "whole_func_string", "original_string", "func")
+# CodeSearchNet's releases hold the same function under several of these.
+_SYNONYMS = ("code", "func_code_string", "whole_func_string", "original_string")
+_FUNCTION_COLUMNS = (*_SYNONYMS, "func")
 _FILE_COLUMN = "content"
 _LANGUAGE_COLUMNS = ("language", "lang")
 _REPOSITORY_COLUMNS = ("repo", "repository_name", "repo_name")
 _PATH_COLUMNS = ("path", "func_path_in_repository")
 _COLUMNS = (*_FUNCTION_COLUMNS, _FILE_COLUMN, *_LANGUAGE_COLUMNS, *_REPOSITORY_COLUMNS, *_PATH_COLUMNS)
-_SPLIT_FILE = r"(?i)(?:.*[_.-])?(?:{})(?:[_.-].*)?\.(?:jsonl|jsonl\.gz|parquet)"
+_SPLIT_FILE = r"(?i)(?:.*[_.-])?(?:{})(?:[_.-].*)?\.(?:jsonl(?:\.gz|\.bz2|\.xz)?|parquet)"
 TRAINING = ("train",)
 HELD_OUT = ("test", "valid", "validation", "dev")
 # CodeXGLUE gives some splits the extension of their language, as in test.java-cs.txt.java.
@@ -46,8 +47,17 @@ class Skip(NamedTuple):
     name: str
 
 
-def list_files(sources: Iterable[str | Path], splits: Sequence[str] = TRAINING) -> list[Path]:
+def list_files(
+    sources: Iterable[str | Path],
+    splits: Sequence[str] = TRAINING,
+    *,
+    languages: Sequence[str] = (),
+    passed_over: list[Skip] | None = None,
+) -> list[Path]:
     """The files to read. Of a folder: its source code, and the tables of `splits`.
+
+    `passed_over` gets the code in a language that is not ours. Where that is most of a folder's and the
+    user named no `languages`, it is an error.
 
     Tables beside source code are never trained on, but they do count as held out: a data set often comes
     with a script, and that must not keep its test rows from being excluded.
@@ -56,17 +66,33 @@ def list_files(sources: Iterable[str | Path], splits: Sequence[str] = TRAINING) 
     table = re.compile(_SPLIT_FILE.format("|".join(splits)))
     for source in map(Path, sources):
         if source.is_dir():
-            found = [source / file for file in source_files(source) if not _is_other_split(file, splits)]
+            kinds = file_kinds(source, headers_are_c="c" in languages or splits != TRAINING)
+            others = {source / file: kind for file, kind in kinds.items() if kind not in LANGUAGES}
+            found = [
+                source / file
+                for file in kinds
+                if kinds[file] in LANGUAGES and not _is_other_split(file, splits)
+            ]
+            if passed_over is not None:
+                if 0 < len(found) < len(others) and not languages:
+                    raise InputError(
+                        f"{source}: its files are {count_kinds(kinds.values())}, so most would be passed "
+                        "over; name the languages to read with --language"
+                    )
+                passed_over += [Skip(f"{kind} file", str(file)) for file, kind in others.items()]
             if not found or splits != TRAINING:
                 tables = (path for path in source.rglob("*") if table.fullmatch(path.name) and path.is_file())
                 found += sorted(tables)
             if not found:
-                raise InputError(f"{source}: no source files, and no table such as {splits[0]}.jsonl")
+                rest = f"; its files are {count_kinds(others.values())}" if others else ""
+                raise InputError(f"{source}: no source files, and no table such as {splits[0]}.jsonl{rest}")
             files += found
         elif not source.exists():
             raise InputError(f"{source}: no such file or folder (a Hub data set goes after --hub)")
-        elif language_of(source) or is_table(source) or _is_json_lines(source):
+        elif language_of(source) or is_table(source):
             files.append(source)
+        elif kind := code_kind(source):
+            raise InputError(f"{source}: a {kind} file; the languages are {', '.join(LANGUAGES)}")
         else:
             raise InputError(f"{source}: neither source code nor a .jsonl, .jsonl.gz, .csv or .parquet file")
     return files
@@ -100,13 +126,15 @@ def read_files(files: Iterable[Path], language: str | None) -> Iterator[Text | S
                 if file.stat().st_size > MAX_FILE_BYTES:
                     yield Skip("file too large", f"{name}: over {MAX_FILE_BYTES:,} bytes")
                 else:
-                    yield Text(name, "\n".join(iter_lines(file)), own_language, "", name, is_file=True)
+                    yield Text(
+                        name, read_source(file, own_language, name), own_language, "", name, is_file=True
+                    )
             else:
-                records = _json_lines(file) if _is_json_lines(file) else read_table(file, _COLUMNS)
+                records = _json_lines(file) if table_format(file) == ".jsonl" else read_table(file, _COLUMNS)
                 yield from (row if isinstance(row, Skip) else _text(row, language) for row in records)
         except InputError as error:
             yield Skip("unreadable file", str(error))
-        except (OSError, EOFError, zlib.error) as error:
+        except OSError as error:
             yield Skip("unreadable file", f"{name}: {error}")
 
 
@@ -125,13 +153,9 @@ def read_hub(name: str, language: str | None) -> Iterator[Text | Skip]:
         yield _text(_record(f"{name}, row {number}", row), language)
 
 
-def _is_json_lines(path: Path) -> bool:
-    return path.name.lower().endswith((".jsonl", ".jsonl.gz"))
-
-
 def _json_lines(path: Path) -> Iterator[Record | Skip]:
     """Unlike a task's reader, this one goes on after a bad line."""
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as stream:
+    with open_bytes(path) as stream:
         for number, line in enumerate(byte_lines(stream, path), 1):
             where = f"{path}, line {number}"
             try:
@@ -154,6 +178,11 @@ def _text(record: Record, language: str | None) -> Text | Skip:
     is_file = not any(column in record for column in _FUNCTION_COLUMNS)
     if is_file and _FILE_COLUMN not in record:
         return Skip("unreadable row", f"{record.where}: no column 'code'; {record.describe_columns()}")
+    present = [column for column in (*_FUNCTION_COLUMNS, _FILE_COLUMN) if column in record]
+    if len(present) > 1 and not set(present) <= set(_SYNONYMS):
+        return Skip(
+            "unreadable row", f"{record.where}: any of {', '.join(present)} could be the code; keep one"
+        )
     try:
         code, named = cell((*_FUNCTION_COLUMNS, _FILE_COLUMN)), cell(_LANGUAGE_COLUMNS).strip()
         repository, path = cell(_REPOSITORY_COLUMNS).strip(), cell(_PATH_COLUMNS).strip()

@@ -1,5 +1,6 @@
 """Parsing and program analysis for eight languages. See docs/code-graphs.md."""
 
+from peft_struct.analysis.decoding import decode_source
 from peft_struct.analysis.languages import LANGUAGES, grammar_of, language_of, resolve_language
 from peft_struct.analysis.limits import MAX_DEPTH, MAX_EDGES, MAX_SOURCE_BYTES
 from peft_struct.analysis.parsing import parse
@@ -16,6 +17,7 @@ __all__ = [
     "SyntaxTree",
     "Variable",
     "analyze",
+    "decode_source",
     "grammar_of",
     "language_of",
     "parse",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from peft_struct.analysis import LANGUAGES, MAX_SOURCE_BYTES, language_of, resolve_language
+from peft_struct.analysis import LANGUAGES, MAX_SOURCE_BYTES, decode_source, language_of, resolve_language
 from peft_struct.errors import InputError
 from peft_struct.graph.code_graph import EDGE_KINDS, build_graph
 from peft_struct.graph.dot import to_dot
@@ -15,7 +15,7 @@ from peft_struct.graph.page import to_html
 FORMATS = ("json", "dot", "html")
 
 
-def _read(path: Path) -> str:
+def _read(path: Path) -> bytes:
     if path == Path("-"):
         source = sys.stdin.buffer.read(MAX_SOURCE_BYTES + 1)
     else:
@@ -23,12 +23,7 @@ def _read(path: Path) -> str:
             source = file.read(MAX_SOURCE_BYTES + 1)
     if len(source) > MAX_SOURCE_BYTES:
         raise InputError(f"larger than the limit of {MAX_SOURCE_BYTES:,} bytes")
-    try:
-        # A byte-order mark and CRLF stay, so that the graph's offsets are the file's own.
-        return source.decode("utf-8")
-    except UnicodeDecodeError as error:
-        line = source.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not UTF-8 text; save the file as UTF-8") from None
+    return source
 
 
 def draw_file(
@@ -47,7 +42,7 @@ def draw_file(
             f"{name}: its name shows no language; pass --language, one of {', '.join(LANGUAGES)}"
         )
     try:
-        graph = build_graph(_read(path), language)
+        graph = build_graph(decode_source(_read(path), language), language)
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     graph = replace(graph, edges={kind: pairs for kind, pairs in graph.edges.items() if kind in edges})

@@ -1,34 +1,22 @@
-"""Files of predictions and references: reading them, pairing their rows, and scoring them."""
+"""Files of predictions and references: choosing their columns, pairing their rows, and scoring them."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from peft_struct.errors import InputError
 from peft_struct.metrics import score, signatures
 from peft_struct.metrics.scoring import get_metric
+from peft_struct.tasks.answer_lines import CODE_ID, PROSE_ID, Answer, has_header, read_answer_lines
 from peft_struct.tasks.catalog import BENCHMARKS, CODE_METRICS, LABEL_METRICS, TEXT_METRICS, get_task
-from peft_struct.tasks.columns import DEFAULT_COLUMNS
-from peft_struct.tasks.labels import infer_labels, parse_label
-from peft_struct.tasks.lines import iter_lines, pair_lines
-from peft_struct.tasks.tables import is_table, read_table
+from peft_struct.tasks.columns import DEFAULT_COLUMNS, only_column
+from peft_struct.tasks.labels import infer_labels, is_missing, parse_label, parse_labels
+from peft_struct.tasks.lines import pair_lines
+from peft_struct.tasks.tables import Record, Table, read_table, table_format
 
-_ID_COLUMNS = (("id1", "id2"), ("idx",), ("id",))
-_HEADER = re.compile(r"\s*(id|idx|index|id1)[\t,;][\w\t ,;]*", re.IGNORECASE)
-_NUMBER_AND_TAB = re.compile(r" *\d+ *\t")
-_NUMBER_AND_OTHER = re.compile(r" *(\d+)[ ,;]")
-# In code, `int<TAB>x;` is no id and text, so an id there must hold a digit.
-_CODE_ID = re.compile(r"(?=.*\d)[\w./:#-]+")
-_PROSE_ID = re.compile(r"\S+")
-
-
-class Answer(NamedTuple):
-    """A row of either file. `key` is its id, its two ids for a pair of functions, or empty."""
-
-    where: str
-    key: tuple[str, ...]
-    text: str
+_PAIR_IDS, _IDS = ("id1", "id2"), ("idx", "id", "index")
+_NO_ANSWERS = (*_PAIR_IDS, *_IDS, "source", "input", "second", "")
+_REFERENCES = ("reference", *DEFAULT_COLUMNS["target"], *DEFAULT_COLUMNS["label"])
 
 
 class FileScores(NamedTuple):
@@ -36,6 +24,7 @@ class FileScores(NamedTuple):
     signatures: dict[str, str]
     rows: int
     labels: tuple[str, ...]
+    unlabelled: int  # rows left out, since their reference has no label
 
 
 def score_files(
@@ -46,8 +35,14 @@ def score_files(
     metrics: Sequence[str] = (),
     language: str | None = None,
     column: str | None = None,
+    prediction_column: str | None = None,
+    labels: Sequence[str] | str | None = None,
 ) -> FileScores:
-    """Score a file of predictions with a task's metrics, or with those named. See docs/metrics.md."""
+    """Score a file of predictions with a task's metrics, or with those named. See docs/metrics.md.
+
+    `column` and `prediction_column` name the answers' column in a table of references and of predictions.
+    `labels` are your own classes in order, with the positive of two second.
+    """
     by_kind = {
         "generation": CODE_METRICS if language else TEXT_METRICS,
         "classification": LABEL_METRICS,
@@ -64,107 +59,96 @@ def score_files(
         )
     (labelled,) = kinds
     language = language or (known.target_language if known else None)
-    prose = known is not None and language is None
+    classes = parse_labels(labels)
+    if classes and (known or not labelled):
+        raise InputError("--labels names your own classes, for --task classification or pair")
+    classes = known.labels if known else classes
+    is_id = None if labelled else PROSE_ID if known and language is None else CODE_ID
 
-    own_column = BENCHMARKS[known.name].columns[1:2] if known and known.name in BENCHMARKS else ()
-    columns = (*own_column, *DEFAULT_COLUMNS["label" if labelled else "target"], "target")
-    predicted = _read(Path(predictions), ("prediction", *columns), labelled, prose)
-    if column and not is_table(Path(references)):
-        raise InputError(f"{references} is not a table, so it has no column {column!r}")
-    expected = (
-        list(_table_answers(Path(references), (column,)))
-        if column
-        else _read(Path(references), ("reference", *columns), labelled, prose)
-    )
+    own = BENCHMARKS[known.name].columns[1:2] if known and known.name in BENCHMARKS else ()
+    if table := _table(Path(references), column, (*_REFERENCES, *own)):
+        expected = _answers(table, column or _reference_column(table.header, own))
+    else:
+        expected = read_answer_lines(Path(references), is_id, {name.casefold() for name in classes})
     if not any(answer.text for answer in expected):
         raise InputError(f"{references} has no references")
+    if table := _table(Path(predictions), prediction_column, ("prediction", *_REFERENCES)):
+        predicted = _answers(table, prediction_column or _prediction_column(table.header))
+    else:
+        names = {*classes, *(answer.text for answer in expected if labelled)}
+        predicted = read_answer_lines(Path(predictions), is_id, {name.casefold() for name in names})
 
-    pairs: Sequence[tuple[str | int, str | int]] = _pair(predicted, expected, predictions, references)
-    labels: tuple[str, ...] = ()
+    pairs = _pair(predicted, expected, predictions, references)
+    rows: Sequence[tuple[str | int, str | int]] = pairs
     if labelled:
-        # Each predicted class counts once, so that the references decide which class is the rarer.
-        seen = [answer.text for answer in expected] + sorted({answer.text for answer in predicted})
-        labels = known.labels if known else infer_labels(filter(None, seen), str(references))
-        classes = _classes([*predicted, *expected], labels, pairs)
-        pairs = [(classes[prediction], classes[reference]) for prediction, reference in pairs]
-    num_labels = len(labels) or 2
-    scores = score(
-        keys, [p for p, _ in pairs], [r for _, r in pairs], language=language, num_labels=num_labels
-    )
-    return FileScores(scores, signatures(keys, language, num_labels=num_labels), len(pairs), labels)
+        classes = classes or _infer_classes(predicted, expected, str(references))
+        rows = _as_classes(pairs, [*predicted, *expected], classes)
+    num_labels = len(classes) or 2
+    scores = score(keys, [p for p, _ in rows], [r for _, r in rows], language=language, num_labels=num_labels)
+    described = signatures(keys, language, num_labels=num_labels)
+    return FileScores(scores, described, len(rows), classes, len(pairs) - len(rows))
 
 
-def _classes(answers: list[Answer], labels: Sequence[str], pairs: Sequence[tuple]) -> dict[str | int, int]:
-    """The class of each spelling that `pairs` hold, parsed once: a clone file has 400,000 rows."""
-    spellings = {text for pair in pairs for text in pair}
-    classes: dict[str | int, int] = {}
+def _infer_classes(predicted: list[Answer], expected: list[Answer], name: str) -> tuple[str, ...]:
+    """The references' classes, and any that only the predictions have."""
+    cells = [(answer.where, answer.text) for answer in expected]
+    known = {text.casefold() for _, text in cells}
+    # A new class counts once, so that the references decide which class is the rarer.
+    new = {answer.text: answer.where for answer in reversed(predicted) if answer.text.casefold() not in known}
+    return infer_labels([*cells, *((where, text) for text, where in sorted(new.items()))], name)
+
+
+def _as_classes(
+    pairs: list[tuple[str, str]], answers: list[Answer], classes: Sequence[str]
+) -> list[tuple[int, int]]:
+    """The pairs that have a reference. Each spelling is parsed once: a clone file has 400,000 rows."""
+    missing = {text for text in {reference for _, reference in pairs} if is_missing(text, classes)}
+    pairs = [pair for pair in pairs if pair[1] not in missing]
+    used = {text for pair in pairs for text in pair}
+    indices: dict[str, int] = {}
     for answer in answers:
-        if answer.text in spellings and answer.text not in classes:
-            classes[answer.text] = parse_label(answer.text, labels, answer.where)
-    return classes
+        if answer.text in used and answer.text not in indices:
+            indices[answer.text] = parse_label(answer.text, classes, answer.where)
+    return [(indices[prediction], indices[reference]) for prediction, reference in pairs]
 
 
-def _read(path: Path, columns: Sequence[str], labelled: bool, prose: bool) -> list[Answer]:
-    """A file's rows. Blank lines are kept only where rows have no ids, and one may be an empty prediction."""
-    # A .tsv of answers is CodeXGLUE's form, which has no header and no quoting.
-    if is_table(path) and path.suffix.lower() != ".tsv":
-        return list(_table_answers(path, columns))
-    lines = [(f"{path}, line {number}", line) for number, line in enumerate(iter_lines(path), 1)]
-    filled = [(where, line) for where, line in lines if line.strip()]
-    if filled and _HEADER.fullmatch(filled[0][1]):
-        del filled[0]
-    keyed = _keyed_labels(filled) if labelled else _keyed_texts(filled, _PROSE_ID if prose else _CODE_ID)
-    return keyed or [Answer(where, (), line.strip()) for where, line in lines]
+def _table(path: Path, column: str | None, names: Sequence[str]) -> Table | None:
+    """The file's rows, or None if it has one answer a line. So has CodeXGLUE's .tsv, which lacks a header."""
+    suffix = table_format(path)
+    if suffix is None and column:
+        raise InputError(f"{path} is not a table, so it has no column {column!r}")
+    if suffix is None or (suffix == ".tsv" and not column and not has_header(path)):
+        return None
+    return Table.of(path, read_table(path, [*([column] if column else names), *_PAIR_IDS, *_IDS]))
 
 
-def _table_answers(path: Path, columns: Sequence[str]) -> Iterable[Answer]:
-    column = None
-    ids: tuple[str, ...] = ()
-    for record in read_table(path, [*columns, *(name for names in _ID_COLUMNS for name in names)]):
-        if column is None:
-            column = next((name for name in columns if name in record), columns[0])
-            ids = next((names for names in _ID_COLUMNS if all(name in record for name in names)), ())
-        yield Answer(
-            record.where, tuple(record.text(name).strip() for name in ids), record.text(column).strip()
-        )
+def _prediction_column(header: Record) -> str:
+    if "prediction" in header:
+        return "prediction"
+    others = [name for name in header.cells if name not in _NO_ANSWERS]
+    return only_column(header, others, "prediction", "--prediction-column") or "prediction"
 
 
-def _keyed_labels(lines: list[tuple[str, str]]) -> list[Answer]:
-    """The rows of a file with one or two ids before each label, or none if it has labels alone."""
-    answers: list[Answer] = []
-    for where, line in lines:
-        # Spaces part cells only after a number, since a label may be `not clone`.
-        *key, label = re.split(r"\s*[\t,;]\s*|(?<=\d) +", line.replace('"', "").strip(" \t,;"))
-        if answers and len(key) != len(answers[0].key):
-            raise InputError(
-                f"{where}: {len(key) + 1} cells, but the first row has {len(answers[0].key) + 1}"
-            )
-        answers.append(Answer(where, tuple(key), label))
-    return answers if answers and answers[0].key else []
+def _reference_column(header: Record, own: Sequence[str]) -> str:
+    """`own` is the column in which a benchmark keeps its answers."""
+    for name in ("reference", *own):
+        if name in header:
+            return name
+    others = [name for name in header.cells if name not in (*_NO_ANSWERS, "prediction")]
+    candidates = others if len(others) == 1 else _REFERENCES
+    return only_column(header, candidates, "reference", "--column") or "reference"
 
 
-def _keyed_texts(lines: list[tuple[str, str]], is_id: re.Pattern[str]) -> list[Answer]:
-    """The rows of a file in `id<TAB>text` form, or none if the file is in another."""
-    answers = []
-    for where, line in lines:
-        key, _, text = line.partition("\t")
-        answers.append(Answer(where, (key.strip(),), text.strip()))
-    ids = [answer.key[0] for answer in answers]
-    numbered = sum(bool(_NUMBER_AND_TAB.match(line)) for _, line in lines)
-    # An id alone on its line is an empty prediction whose tab an editor trimmed.
-    if numbered and 2 * sum(map(str.isdecimal, ids)) > len(ids):
-        for answer in answers:
-            if not answer.key[0].isdecimal():
-                raise InputError(f"{answer.where}: no id and tab at its start, as the other lines have")
-        return answers
-    if len(ids) > 1:
-        if len(set(ids)) == len(ids) and all(map(is_id.fullmatch, ids)) and any(a.text for a in answers):
-            return answers
-        if len({match[1] for _, line in lines if (match := _NUMBER_AND_OTHER.match(line))}) == len(ids):
-            raise InputError(
-                f"{lines[0][0]}: every line starts with a number; if that is an id, put a tab after it"
-            )
-    return []
+def _answers(table: Table, column: str) -> list[Answer]:
+    ids = [name for name in _PAIR_IDS if name in table.header]
+    if len(ids) < len(_PAIR_IDS):
+        ids = [name for name in _IDS if name in table.header]
+        if all(len({row.text(name) for name in ids}) == 1 for row in table.rows):
+            ids = ids[:1]
+    return [
+        Answer(row.where, tuple(row.text(name).strip() for name in ids), row.text(column).strip())
+        for row in table.rows
+    ]
 
 
 def _pair(
@@ -178,6 +162,11 @@ def _pair(
         start = int(("0",) not in {answer.key for answer in predicted})
         filled = expected if len(expected) == len(predicted) else [a for a in expected if a.text]
         expected = [answer._replace(key=(str(row),)) for row, answer in enumerate(filled, start)]
+    if len(predicted[0].key) != len(expected[0].key):
+        raise InputError(
+            f"a row has {len(predicted[0].key)} ids in {predictions} and {len(expected[0].key)} "
+            f"in {references}; of the columns {', '.join((*_IDS, *_PAIR_IDS))}, keep the shared ones"
+        )
     if [answer.key for answer in predicted] == [answer.key for answer in expected]:
         return [
             (prediction.text, reference.text)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from peft_struct.errors import InputError
 from peft_struct.tasks.catalog import BENCHMARKS, Benchmark
-from peft_struct.tasks.labels import parse_label
-from peft_struct.tasks.lines import iter_lines, read_lines, read_parallel
+from peft_struct.tasks.labels import read_label
+from peft_struct.tasks.lines import COMPRESSIONS, iter_lines, read_lines, read_parallel
 from peft_struct.tasks.records import Example, Splits, Task
-from peft_struct.tasks.splitting import split_files, squeeze
+from peft_struct.tasks.splitting import split_files, squeeze, unused_tables
 from peft_struct.tasks.tables import read_table
 
 # The other test splits are known by their sizes, but anyone's split might have a round 1,000 rows.
@@ -18,7 +18,8 @@ _TRANSLATE_TEST_DIGEST = "99f4efa47a61af91df117c880ef82b18e320bacae724708d561700
 
 
 def _files(folder: Path, benchmark: Benchmark, column: int = 0) -> dict[str, Path]:
-    return split_files(folder, [benchmark.file.replace("{column}", benchmark.columns[column])])
+    name = benchmark.file.replace("{column}", benchmark.columns[column])
+    return split_files(folder, [name + packed for packed in ("", *COMPRESSIONS)])
 
 
 def find_folder(benchmark: Benchmark, data: Path) -> Path | None:
@@ -66,8 +67,9 @@ def _read_records(path: Path, split: str, task: Task, benchmark: Benchmark) -> I
                 f"{record.where}: a {record.text('language')!r} row, but the task is {task.name}"
             )
         answer = record.text(target) if answered or target in record else ""
-        label = parse_label(answer, task.labels, record.where) if task.labels and answer else answer
-        yield Example(record.text(source), label)
+        yield Example(
+            record.text(source), read_label(answer, task.labels, record.where) if task.labels else answer
+        )
 
 
 def _read_functions(folder: Path) -> dict[str, str]:
@@ -80,7 +82,7 @@ def _read_functions(folder: Path) -> dict[str, str]:
 
 
 def _read_pairs(path: Path, task: Task, functions: dict[str, str]) -> Iterator[Example]:
-    labels: dict[str, str | int] = {"": ""}
+    labels: dict[str, str | int] = {}
     for number, line in enumerate(iter_lines(path), 1):
         cells = re.split(r"[\s,;]+", line.replace('"', "").strip(), maxsplit=2)
         if not any(cells):
@@ -92,7 +94,7 @@ def _read_pairs(path: Path, task: Task, functions: dict[str, str]) -> Iterator[E
             if index not in functions:
                 raise InputError(f"{path}, line {number}: data.jsonl has no function {index[:40]!r}")
         if label not in labels:
-            labels[label] = parse_label(label, task.labels, f"{path}, line {number}")
+            labels[label] = read_label(label, task.labels, f"{path}, line {number}")
         yield Example(functions[first], labels[label], functions[second])
 
 
@@ -111,8 +113,8 @@ def read_codexglue(task: Task, benchmark: Benchmark, folder: Path) -> Splits:
         if other.hub_id == benchmark.hub_id and other.hub_config == folder.name != benchmark.hub_config:
             raise InputError(f"{folder} is the folder of {name}, not of {task.name}")
     functions = _read_functions(folder) if benchmark.layout == "pairs" else {}
-    rows = {}
-    for split, path in _files(folder, benchmark).items():
+    rows, files = {}, _files(folder, benchmark)
+    for split, path in files.items():
         if benchmark.layout == "parallel":
             rows[split] = _read_parallel(path, split, benchmark)
         elif benchmark.layout == "records":
@@ -126,4 +128,5 @@ def read_codexglue(task: Task, benchmark: Benchmark, folder: Path) -> Splits:
     notes = (
         [] if official else ["The test split is not the official one, so published scores do not compare."]
     )
+    notes += unused_tables(folder, [*files.values(), *([folder / "data.jsonl"] if functions else [])])
     return Splits(task, rows["train"], rows.get("validation", ()), test, notes, official)

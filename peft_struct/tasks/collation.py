@@ -21,10 +21,10 @@ PADDING_MULTIPLE = 8
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """An example as ids. `target` is ids, a class index, or None for a row that is only predicted."""
+    """An example as ids. `target` is ids, a label, or None for a row that is only predicted."""
 
     source: np.ndarray
-    target: np.ndarray | int | None
+    target: np.ndarray | int | float | tuple[float, ...] | None
     cut: bool
     spans: "tuple[Span, ...]" = ()  # of the source alone
 

@@ -86,7 +86,7 @@ def _definition(tree: SyntaxTree, node: int) -> int | None:
 
 
 def find_functions(code: str, language: str) -> Iterator[Function]:
-    """The named functions and methods that have a body, leaving those nested in another as part of it."""
+    """The named functions that have a body, at the left margin. One nested in another is part of it."""
     tree = parse(code, language)
     comments = {} if language == "python" else _comments_by_last_line(tree)
     covered = 0
@@ -100,14 +100,20 @@ def find_functions(code: str, language: str) -> Iterator[Function]:
         covered = tree.ends[node]
         line = tree.lines[whole]
         documentation = _docstring(tree, body) if language == "python" else _comment_above(comments, line)
-        text = tree.source[tree.starts[whole] : covered].decode()
-        yield Function(line, text, documentation)
+        start = tree.starts[whole]
+        opening = tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start]
+        margin = opening[: len(opening) - len(opening.lstrip())]
+        yield Function(
+            line, tree.source[start:covered].replace(b"\n" + margin, b"\n").decode(), documentation
+        )
 
 
-def _dedent(lines: list[str], language: str) -> str:
-    """Undo the indentation that a method, cut out from its first token on, keeps on its later lines."""
-    first, *rest = textwrap.dedent("\n".join(lines)).split("\n")
-    margins = [line[: len(line) - len(line.lstrip())] for line in rest if not line.lstrip().startswith(")")]
+def dedent(code: str, language: str) -> str:
+    """Move code to the left margin, also a method that was cut out from its first token on."""
+    first, *rest = textwrap.dedent(code).split("\n")
+    margins = [
+        line[: len(line) - len(line.lstrip())] for line in rest if line and not line.lstrip().startswith(")")
+    ]
     margin = min(margins, key=len, default="")
     shift = len(margin)
     if language == "python" and not first.startswith("@"):
@@ -144,4 +150,4 @@ def strip_documentation(code: str, language: str) -> str:
             pieces += [tree.source[position:start], filler]
             position = end
     text = b"".join([*pieces, tree.source[position:]]).decode()
-    return _dedent([line.rstrip() for line in text.split("\n") if line.strip()], language)
+    return dedent("\n".join(line.rstrip() for line in text.split("\n") if line.strip()), language)

@@ -3,11 +3,10 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
-import torch
 from huggingface_hub import constants
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
@@ -28,7 +27,8 @@ class GraphCollator:
     """Turns rows of raw code into a batch for Trainer, the model or `generate`.
 
     A row is a string, or a mapping with `source`, for a pair also `second`, and for training either
-    `target` (text) or `label` (a class index). The graph is made from `source` and `second` alone.
+    `target` (text) or `label`: a class index, a score for regression, or a number for each of several labels.
+    The graph is made from `source` and `second` alone.
 
     Args:
         tokenizer: The backbone's tokenizer.
@@ -63,6 +63,7 @@ class GraphCollator:
         self.tokenizer = tokenizer  # Trainer saves it with each checkpoint
         self._codec = Codec(getattr(model, "config", None), tokenizer, task_type)
         self._shift = getattr(model, "prepare_decoder_input_ids_from_labels", None)
+        self._wants_scores = getattr(getattr(model, "config", None), "problem_type", None) == "regression"
         limit = self._codec.max_positions or sys.maxsize
         self._collate = Collator(
             tokenizer.pad_token_id,
@@ -78,9 +79,13 @@ class GraphCollator:
         if isinstance(rows, str | Mapping) or not len(rows):
             raise InputError("GraphCollator takes a list of one or more rows.")
         encoded = [self._encode({"source": row} if isinstance(row, str) else row) for row in rows]
-        if len({type(row.target) for row in encoded}) > 1:
-            raise InputError("The rows of a batch must all have a `target`, all a `label`, or all neither.")
+        if len({_form(row.target) for row in encoded}) > 1:
+            raise InputError(
+                "The rows of a batch must all have a `target`, all a `label` of one length, or all neither."
+            )
         batch = self._collate(encoded)
+        if self._wants_scores and "labels" in batch:
+            batch["labels"] = batch["labels"].float()
         if self._shift and "labels" in batch:
             batch["decoder_input_ids"] = self._shift(labels=batch["labels"])
         return BatchEncoding(batch)
@@ -92,14 +97,31 @@ class GraphCollator:
                 "A row needs its code as text under `source`, and a pair's other half under `second`. "
                 f"This one has: {', '.join(map(str, row)) or 'nothing; Trainer drops other columns'}."
             )
-        if isinstance(label, torch.Tensor):
-            label = label.tolist()
-        if not isinstance(target, str | None) or not isinstance(label, Integral | None):
-            raise InputError("A row's `target` must be text, and its `label` a whole number.")
+        if not isinstance(target, str | None):
+            raise InputError("A row's `target` must be text.")
         if target is not None and label is not None:
             raise InputError("A row has either a `target` or a `label`, not both.")
         example, limits = Example(source, "", second), self._collate
-        if target is None and label is None:
-            return encode_input(self._codec, example, limits.source_length)
-        example = replace(example, target=int(label or 0) if target is None else target)
-        return encode_example(self._codec, example, limits.source_length, limits.target_length)
+        if target is None:
+            return replace(encode_input(self._codec, example, limits.source_length), target=_label(label))
+        return encode_example(
+            self._codec, replace(example, target=target), limits.source_length, limits.target_length
+        )
+
+
+def _label(value: Any) -> int | float | tuple[float, ...] | None:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if value is None or isinstance(value, float):
+        return value
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, list | tuple) and value and all(isinstance(each, Real) for each in value):
+        return tuple(map(float, value))
+    raise InputError(
+        "A row's `label` must be a class index, a score, or a list with a number for each label."
+    )
+
+
+def _form(target: Any) -> object:
+    """What the rows of a batch must share. Whole scores may stand beside fractional ones."""
+    return len(target) if isinstance(target, tuple) else Real if isinstance(target, Real) else type(target)

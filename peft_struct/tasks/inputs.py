@@ -1,11 +1,12 @@
 """What `predict` reads: rows without answers."""
 
+import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from peft_struct.analysis import language_of
+from peft_struct.analysis import language_of, parse
 from peft_struct.errors import InputError
 from peft_struct.tasks.columns import (
     Columns,
@@ -14,13 +15,25 @@ from peft_struct.tasks.columns import (
     require_column,
     with_task_columns,
 )
+from peft_struct.tasks.file_kinds import CPP, code_kind, is_cpp_header
 from peft_struct.tasks.lines import decode_lines, iter_lines
 from peft_struct.tasks.records import Task
 from peft_struct.tasks.selection import prepare_source
-from peft_struct.tasks.sources import folder_functions, functions_in, source_files
-from peft_struct.tasks.tables import Record, is_table, json_records, read_table
+from peft_struct.tasks.sources import (
+    MAX_FILE_BYTES,
+    SKIPPED,
+    file_kinds,
+    folder_functions,
+    functions_in,
+    read_source,
+)
+from peft_struct.tasks.tables import Table, column_digest, is_table, json_records, load_table
 
+READINGS = ("source", "lines")
 _STANDARD_INPUT = "stdin"
+_CHOOSE = "pass --read-as source to read it as code, or --read-as lines for one input a line"
+_STRING = re.compile(r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'""")
+_BODILESS = re.compile(r"[^=(){}]{0,500}[\w>\]][ *]+\w+ ?\(")
 
 
 @dataclass(frozen=True)
@@ -33,80 +46,151 @@ class Input:
 
 
 @dataclass(frozen=True)
-class _Naming:
-    """The columns named for this table, and those that were named in training."""
+class _Request:
+    """The task, and what the user said of the input. `trained` has the columns that training was given."""
 
-    chosen: Mapping[str, str]
+    task: Task
+    columns: Mapping[str, str]
     trained: Mapping[str, str]
+    read_as: str | None
 
-    def candidates(self, task: Task) -> list[str]:
-        return [*self.trained.values(), *candidate_names(self.chosen, task)]
-
-    def settled(self, task: Task, record: Record) -> dict[str, str]:
-        # Training's answer column stays named, so that no default takes it for the source.
-        kept = {part: name for part, name in self.trained.items() if name in record}
-        return with_task_columns({**kept, **self.chosen}, task, record)
+    @property
+    def candidates(self) -> list[str]:
+        return [*self.trained.values(), *candidate_names(self.columns, self.task)]
 
 
-def _from_records(records: Iterable[Record], task: Task, naming: _Naming) -> Iterator[Input]:
-    parts = ("source", "second") if task.kind == "pair" else ("source",)
-    columns: list[str] = []
-    for record in records:
-        if not columns:
-            named = naming.settled(task, record)
-            columns = [require_column(record, part, named) for part in parts]
-        yield Input(":".join(record.where.rsplit(", line ", 1)), *map(record.text, columns))
+def _from_table(table: Table, request: _Request) -> list[Input]:
+    if not table.rows:
+        return []
+    keys = {spelling: key for key in table.header.cells for spelling in (key, column_digest(key))}
+    # Training's answer column stays named, so that no default takes it for the source.
+    kept = {
+        part: keys.get(name, name)
+        for part, name in request.trained.items()
+        if name in keys or name in table.header
+    }
+    named = with_task_columns({**kept, **request.columns}, request.task, table.header)
+    parts = ("source", "second") if request.task.kind == "pair" else ("source",)
+    columns = [require_column(table.header, part, named) for part in parts]
+    return [Input(":".join(row.where.rsplit(", line ", 1)), *map(row.text, columns)) for row in table.rows]
 
 
-def _from_text(lines: list[str], name: str, task: Task, as_code: bool) -> list[Input]:
-    if as_code and task.source_language:
-        code = "\n".join(lines)
-        functions = functions_in(code, task.source_language, name)
-        if functions:
-            return [Input(f"{name}:{function.line}", function.code) for function in functions]
-        return [Input(f"{name}:1", code)] if code.strip() else []
+def _by_line(lines: Iterable[str], name: str | Path) -> list[Input]:
     return [Input(f"{name}:{number}", line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
 
 
-def _from_standard_input(task: Task, naming: _Naming) -> list[Input]:
+def _by_function(lines: list[str], language: str | None, name: str | Path) -> list[Input]:
+    """Each function, or else the whole text."""
+    code = "\n".join(lines)
+    if language and (functions := functions_in(code, language, name)):
+        return [Input(f"{name}:{function.line}", function.code) for function in functions]
+    return [Input(f"{name}:1", code)] if code.strip() else []
+
+
+def _is_whole_member(line: str) -> bool:
+    """Whether a line is a function or another member by itself, as in CodeXGLUE's files."""
+    code = _STRING.sub("", line).strip()
+    if code.count("{") != code.count("}"):
+        return False
+    return code.endswith("}") or (
+        code.endswith(";") and "(" in code and ("{" in code or _BODILESS.match(code) is not None)
+    )
+
+
+def _stands_alone(line: str) -> bool:
+    """False for a line that shows itself to be part of a longer piece of code."""
+    return not (line[0].isspace() or line.startswith(("#!", "}")) or line.rstrip().endswith("{"))
+
+
+def _from_code(lines: list[str], language: str, name: str | Path) -> list[Input]:
+    """Text that should be source code. CodeXGLUE's files have such names too, and a function a line."""
+    rows = _by_line(lines, name)
+    if rows and language not in ("python", "ruby") and "(" in rows[0].source:
+        broken = next((row for row in rows if not _is_whole_member(row.source)), None)
+        if broken is None and any("{" in row.source for row in rows):
+            return rows
+        if broken and broken is not rows[0] and "{" in rows[0].source and _is_damaged(lines, language):
+            raise InputError(f"{broken.name}: not a whole function, as the first line is; {_CHOOSE}")
+    return _by_function(lines, language, name)
+
+
+def _is_damaged(lines: list[str], language: str) -> bool:
+    try:
+        return parse("\n".join(lines), language).partial
+    except InputError:
+        return True
+
+
+def _from_unknown(lines: list[str], path: Path, language: str | None) -> list[Input]:
+    """A file whose name shows no language has one input a line, if nothing speaks against that."""
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if (language is None and path.suffix.lower() == ".txt") or all(
+        _is_whole_member(line) for _, line in filled
+    ):
+        return _by_line(lines, path)
+    if number := next((number for number, line in filled if not _stands_alone(line)), None):
+        raise InputError(f"{path}, line {number}: this looks like part of a program; {_CHOOSE}")
+    if language and not path.suffix:
+        raise InputError(f"{path}: its name does not say what it holds; {_CHOOSE}")
+    return _by_line(lines, path)
+
+
+def _as_asked(lines: list[str], name: str | Path, request: _Request) -> list[Input]:
+    if request.read_as == "lines":
+        return _by_line(lines, name)
+    return _by_function(lines, request.task.source_language, name)
+
+
+def _from_standard_input(request: _Request) -> list[Input]:
     lines = list(decode_lines(sys.stdin.buffer, _STANDARD_INPUT))
+    if request.read_as:
+        return _as_asked(lines, _STANDARD_INPUT, request)
     opening = "".join(next((line for line in lines if line.strip()), "").split())
-    if naming.chosen or task.kind == "pair" or opening.startswith(('{"', '[{"')):
-        return list(
-            _from_records(json_records(lines, _STANDARD_INPUT, naming.candidates(task)), task, naming)
-        )
-    return _from_text(lines, _STANDARD_INPUT, task, as_code=not _holds_a_row_a_line(lines, task))
+    if request.columns or request.task.kind == "pair" or opening.startswith(('{"', '[{"')):
+        records = json_records(lines, _STANDARD_INPUT, request.candidates)
+        return _from_table(Table.of(_STANDARD_INPUT, records), request)
+    if language := request.task.source_language:
+        return _from_code(lines, language, _STANDARD_INPUT)
+    return _from_unknown(lines, Path(_STANDARD_INPUT), None)
 
 
-def _holds_a_row_a_line(lines: list[str], task: Task) -> bool:
-    """Whether each line is a function by itself, as in CodeXGLUE's files, whose names end in .java too."""
-    filled = [line.strip() for line in lines if line.strip()]
-    if task.source_language in (None, "python", "ruby"):
-        return task.source_language is None
-    whole = [line.endswith("}") and "(" in line and line.count("{") == line.count("}") for line in filled]
-    return any(whole[:1]) and sum(whole) >= 0.9 * len(whole)
+def _from_folder(folder: Path, request: _Request, notes: list[str]) -> list[Input]:
+    task, language = request.task, request.task.source_language
+    if language is None:
+        raise InputError(f"{folder}: the inputs of {task.name} are not code, so pass a file, not a folder")
+    if request.read_as == "lines":
+        raise InputError(f"{folder}: --read-as lines takes a file, not a folder")
+    found = folder_functions(folder, file_kinds(folder, request.read_as == "source"), language, notes)
+    return [Input(f"{folder / file}:{function.line}", function.code) for file, function in found]
 
 
-def _from_path(path: Path, task: Task, naming: _Naming, notes: list[str]) -> list[Input]:
+def _from_path(path: Path, request: _Request, notes: list[str]) -> list[Input]:
+    task, language = request.task, request.task.source_language
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    if is_table(path) and not path.is_dir():
-        return list(_from_records(read_table(path, naming.candidates(task)), task, naming))
+    if is_table(path) and not path.is_dir() and not request.read_as:
+        return _from_table(load_table(path, request.candidates), request)
     if task.kind == "pair":
         raise InputError(f"{path}: a pair task needs a table with two columns, such as source and second")
-    language = task.source_language
     if path.is_dir():
-        if language is None:
-            raise InputError(f"{path}: the inputs of {task.name} are not code, so pass a file, not a folder")
-        found = folder_functions(path, source_files(path), language, notes)
-        return [Input(f"{path / file}:{function.line}", function.code) for file, function in found]
-    written_in = language_of(path)
-    if written_in and written_in != language:
+        return _from_folder(path, request, notes)
+    # Only Python may declare its encoding, and only a file of rows may be larger than a source file.
+    declares = language == "python" and (language_of(path) == language or request.read_as == "source")
+    if declares and path.stat().st_size <= MAX_FILE_BYTES:
+        lines = read_source(path, "python", path).split("\n")
+    else:
+        lines = list(iter_lines(path))
+    if request.read_as:
+        return _as_asked(lines, path, request)
+    kind = CPP if is_cpp_header(path, "\n".join(lines)) else code_kind(path)
+    if kind is None:
+        return _from_unknown(lines, path, language)
+    if kind != language:
         raise InputError(
-            f"{path}: a {written_in} file, but the inputs of {task.name} are {language or 'text'}"
+            f"{path}: a {kind} file, but the inputs of {task.name} are {language or 'text'}; "
+            "--read-as source reads it all the same"
         )
-    lines = list(iter_lines(path))
-    return _from_text(lines, str(path), task, bool(written_in) and not _holds_a_row_a_line(lines, task))
+    return _from_code(lines, kind, path)
 
 
 def read_inputs(
@@ -115,23 +199,33 @@ def read_inputs(
     *,
     columns: Columns = None,
     training_columns: Columns = None,
+    read_as: str | None = None,
     notes: list[str] | None = None,
 ) -> list[Input]:
     """The inputs at `path`, or on standard input for None or `-`, prepared as training prepared its sources.
 
-    A table gives its rows, a source file or folder its functions, and any other file its lines.
+    A table gives its rows, a source file or folder its functions, and a file of text its lines. Where a
+    file could be either of the last two, `read_as` must say `source` or `lines`.
     A part that `columns` does not name is read from its column in `training_columns`, if the table has that.
     A folder's files that cannot be read are named in `notes`; without that list they are an error.
     """
-    naming = _Naming(parse_columns(columns), parse_columns(training_columns))
-    skipped: list[str] = [] if notes is None else notes
-    from_stdin = path is None or str(path) == "-"
-    if from_stdin:
-        found = _from_standard_input(task, naming)
+    if read_as not in (None, *READINGS):
+        raise InputError(f"unknown --read-as {read_as!r}; choose from {', '.join(READINGS)}")
+    if read_as and (columns or task.kind == "pair"):
+        raise InputError("--read-as is for a file that is no table, and --columns or a pair task needs one")
+    request = _Request(task, parse_columns(columns), parse_columns(training_columns), read_as)
+    said: list[str] = []
+    if path is None or str(path) == "-":
+        path, found = _STANDARD_INPUT, _from_standard_input(request)
     else:
-        found = _from_path(Path(str(path)).expanduser(), task, naming, skipped)
-    if notes is None and skipped:
-        raise InputError(skipped[0].removeprefix("Skipped "))
+        found = _from_path(Path(path).expanduser(), request, said)
     if not found:
-        raise InputError(f"{_STANDARD_INPUT if from_stdin else path}: nothing to predict for")
-    return [Input(item.name, prepare_source(task, item.source), item.second) for item in found]
+        raise InputError(" ".join([f"{path}: nothing to predict for.", *said]).removesuffix("."))
+    if notes is not None:
+        notes += said
+    elif unread := [note for note in said if note.startswith(SKIPPED)]:
+        raise InputError(unread[0].removeprefix(SKIPPED))
+    return [
+        Input(item.name, prepare_source(task, item.source), item.second and prepare_source(task, item.second))
+        for item in found
+    ]

@@ -1,12 +1,20 @@
 """Text files, a line at a time."""
 
-from collections.abc import Iterator
+import bz2
+import gzip
+import lzma
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
+from peft_struct.analysis.decoding import undecodable
 from peft_struct.errors import InputError
+from peft_struct.tasks.file_kinds import SPREADSHEETS
 
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 MAX_TEXT_CHARS = 1_000_000
 MAX_LINE_BYTES = 200_000_000  # a whole JSON array may stand on one line
 
@@ -25,11 +33,24 @@ def decode_lines(stream: IO[bytes], name: str | Path) -> Iterator[str]:
         try:
             yield line.decode("utf-8-sig")
         except UnicodeDecodeError:
-            raise InputError(f"{name}, line {number}: not UTF-8 text; save the file as UTF-8") from None
+            raise InputError(f"{name}, line {number}: {undecodable(line)}") from None
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """A file's content, decompressed if its name says so."""
+    suffix = path.suffix.lower()
+    if suffix in SPREADSHEETS:
+        raise InputError(f"{path}: a spreadsheet cannot be read; export it as CSV")
+    with path.open("rb") as stream:
+        try:
+            yield COMPRESSIONS[suffix](stream) if suffix in COMPRESSIONS else stream
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise InputError(f"{path}: damaged or cut short ({error})") from None
 
 
 def iter_lines(path: str | Path) -> Iterator[str]:
-    with Path(path).open("rb") as stream:
+    with open_bytes(Path(path)) as stream:
         yield from decode_lines(stream, path)
 
 

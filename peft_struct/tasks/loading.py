@@ -1,5 +1,6 @@
 """Choosing the reader for a task's name and a path."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
@@ -10,12 +11,17 @@ from peft_struct.tasks.catalog import BENCHMARKS, DEFAULT_TASK, MISUSE_TASK, get
 from peft_struct.tasks.codexglue import find_folder, read_codexglue
 from peft_struct.tasks.columns import Columns, parse_columns
 from peft_struct.tasks.hub import read_hub
+from peft_struct.tasks.labels import parse_labels
 from peft_struct.tasks.misuse import read_misuse
 from peft_struct.tasks.own_data import Description, read_own_data, table_files
 from peft_struct.tasks.records import Kind, Splits, TaskData
 from peft_struct.tasks.selection import select_rows
 from peft_struct.tasks.sources import mine_folder
+from peft_struct.tasks.splitting import tables_in, unused_tables
 from peft_struct.tasks.stdlib import read_stdlib
+
+# Such as train.xlsx, train.jsonl.zip and the Hub's train-00000-of-00002.parquet.
+_TRAINING_TABLE = re.compile(r"train(\.|[-_]\d)")
 
 
 def load_task(
@@ -81,9 +87,7 @@ def _describe(
     language, target_language = (
         resolve_language(side) if side else None for side in (language, target_language)
     )
-    classes = [label.strip() for label in (labels.split(",") if isinstance(labels, str) else labels or ())]
-    if labels and (not all(classes) or len({label.casefold() for label in classes}) < max(2, len(classes))):
-        raise InputError("labels: name at least two classes, each once")
+    classes = parse_labels(labels)
     if name == "summarize" and language:
         name = f"summarize:{language}"
     if name in (None, "summarize", *get_args(Kind)):
@@ -140,7 +144,16 @@ def _read(data: Path, name: str | None, given: Description) -> Splits:
         raise InputError(f"{data}: no train.jsonl, train.csv or train.parquet in it")
     if name is None and (fits := _benchmarks_in(data)):
         raise InputError(f"{data} is in CodeXGLUE's layout; choose with --task among {', '.join(fits)}")
-    return mine_folder(data, given.language)
+    tables = tables_in(data)
+    if training := [path.name for path in tables if _TRAINING_TABLE.match(path.name.lower())]:
+        raise InputError(
+            f"{data}: {training[0]} looks like the training split, which is read only from a table named "
+            "as train.jsonl, train.csv.gz or train.parquet; pass that file itself, or rename or move it"
+        )
+    found = mine_folder(data, given.language)
+    # A repository's package.json is no table that anyone meant to train on.
+    found.notes += unused_tables(data, [path for path in tables if path.suffix.lower() == ".json"])
+    return found
 
 
 def _benchmarks_in(data: Path) -> list[str]:

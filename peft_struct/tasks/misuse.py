@@ -53,7 +53,10 @@ def read_misuse(task: Task, folder: Path | None, language: str | None) -> Splits
         functions = ((module, code.lstrip()) for module, code, _ in stdlib_functions())
     else:
         language, found = language_functions(folder, language, notes)
-        origin, functions = str(folder), ((file.as_posix(), function.code) for file, function in found)
+        origin, functions = (
+            folder.resolve().name,
+            ((file.as_posix(), function.code) for file, function in found),
+        )
     seen: set[str] = set()
     keyed = []
     for key, original in functions:
@@ -64,7 +67,7 @@ def read_misuse(task: Task, folder: Path | None, language: str | None) -> Splits
         if changed is not None and squeeze(changed) not in seen:
             seen |= {squeeze(code), squeeze(changed)}
             keyed += [(key, Example(code, 0)), (key, Example(changed, 1))]
-    train, validation, test = hold_out(keyed, 2, f"files with functions of two variables in {origin}")
+    train, validation, test = hold_out(keyed, 2, f"files with functions of two variables in {origin}", notes)
     mined = (
         f"{len(keyed) // 2:,} functions of {origin} were each paired with a copy that has a synthetic bug."
     )

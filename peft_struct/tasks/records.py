@@ -31,7 +31,8 @@ class Task:
     A language of None is natural language. `metrics` has the headline first. The lengths are in
     tokens, and `target_length` is 0 where the target is a label. Of two labels, the second is the
     positive class. A task that `summarizes` never shows the model a docstring or a comment.
-    In one with `twins`, each even row and the next belong together, in samples and in batches.
+    One that `dedents` moves each source to the left margin. In one with `twins`, each even row and
+    the next belong together, in samples and in batches.
     """
 
     name: str
@@ -44,6 +45,7 @@ class Task:
     labels: tuple[str, ...] = ()
     summarizes: bool = False
     twins: bool = False
+    dedents: bool = False
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Task":

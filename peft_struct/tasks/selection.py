@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from peft_struct.errors import InputError
 from peft_struct.tasks.catalog import MISUSE_TASK
-from peft_struct.tasks.functions import strip_documentation
+from peft_struct.tasks.functions import dedent, strip_documentation
 from peft_struct.tasks.records import Example, Splits, Task, TaskData
 from peft_struct.tasks.splitting import hold_out_rows
 from peft_struct.tasks.summaries import hide_summary
@@ -18,10 +18,14 @@ def prepare_source(task: Task, text: str) -> str:
     text = text.replace("\r\n", "\n").rstrip()
     if task.source_language and (task.summarizes or task.name == MISUSE_TASK):
         return strip_documentation(text, task.source_language)
-    return text
+    return dedent(text, task.source_language) if task.source_language and task.dedents else text
 
 
 def _prepare(task: Task, row: Example) -> Example:
+    if task.dedents:
+        return Example(
+            prepare_source(task, row.source), row.target, row.second and prepare_source(task, row.second)
+        )
     if not task.summarizes:
         return row
     return replace(row, source=hide_summary(prepare_source(task, row.source), str(row.target)))

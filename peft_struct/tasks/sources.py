@@ -1,21 +1,23 @@
 """A folder of source code: its files, as git would list them, and their documented functions."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
-from peft_struct.analysis import language_of
+from peft_struct.analysis import LANGUAGES, decode_source
 from peft_struct.errors import InputError
 from peft_struct.tasks.catalog import summarization
+from peft_struct.tasks.file_kinds import CPP, code_kind, is_cpp_header
 from peft_struct.tasks.functions import Function, find_functions, strip_documentation
-from peft_struct.tasks.lines import iter_lines
 from peft_struct.tasks.records import Example, Splits
 from peft_struct.tasks.splitting import hold_out, squeeze
 from peft_struct.tasks.summaries import first_sentence
 
 MAX_FILE_BYTES = 1_000_000
+SKIPPED = "Skipped "
 _INSTALLED = {"node_modules", "site-packages"}
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
@@ -52,8 +54,8 @@ def _inherited_rules(folder: Path) -> _Rules:
     return [] if folder != root and _is_ignored(folder, rules) else rules
 
 
-def source_files(folder: Path) -> list[Path]:
-    """The files in any of the eight languages, relative to `folder` and sorted.
+def code_files(folder: Path) -> list[Path]:
+    """The files of code in any language, ours or not, relative to `folder` and sorted.
 
     Left out: what git ignores, hidden files and folders, installed packages and symbolic links.
     """
@@ -69,9 +71,22 @@ def source_files(folder: Path) -> list[Path]:
             if path.is_dir():
                 if path.name not in _INSTALLED and not (path / "pyvenv.cfg").exists():
                     waiting.append((path, rules))
-            elif path.is_file() and language_of(path):
+            elif path.is_file() and code_kind(path):
                 found.append(path.relative_to(root))
     return sorted(found, key=Path.as_posix)
+
+
+def read_source(path: Path, language: str, name: str | Path) -> str:
+    """A source file's text, with Unix line endings. Messages call it `name`."""
+    with path.open("rb") as stream:
+        source = stream.read(MAX_FILE_BYTES + 1)
+    if len(source) > MAX_FILE_BYTES:
+        raise InputError(f"{name}: over {MAX_FILE_BYTES:,} bytes, so probably generated")
+    try:
+        code = decode_source(source, language)
+    except InputError as error:
+        raise InputError(f"{name}, {error}") from None
+    return code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def functions_in(code: str, language: str, name: str | Path) -> list[Function]:
@@ -81,40 +96,62 @@ def functions_in(code: str, language: str, name: str | Path) -> list[Function]:
         raise InputError(f"{name}: {error}") from None
 
 
-def _read_functions(path: Path, language: str) -> list[Function]:
-    if path.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{path}: over {MAX_FILE_BYTES:,} bytes, so probably generated")
-    return functions_in("\n".join(iter_lines(path)), language, path)
+def file_kinds(folder: Path, headers_are_c: bool = False) -> dict[Path, str]:
+    """The kind of each file of code in `folder`. A `.h` file follows the sources, or else its content."""
+    kinds = {file: str(code_kind(file)) for file in code_files(folder)}
+    if headers_are_c:
+        return kinds
+    headers = [file for file in kinds if file.suffix.lower() == ".h"]
+    only_cpp = CPP in kinds.values() and not any(file.suffix.lower() == ".c" for file in kinds)
+    for file in headers:
+        with suppress(InputError, OSError):  # reading it as C fails again, and is then reported
+            if only_cpp or is_cpp_header(file, read_source(folder / file, "c", file)):
+                kinds[file] = CPP
+    return kinds
+
+
+def count_kinds(kinds: Iterable[str]) -> str:
+    """Such as `9 TypeScript, 3 javascript`."""
+    return ", ".join(f"{count:,} {kind}" for kind, count in Counter(kinds).most_common())
 
 
 def folder_functions(
-    folder: Path, files: list[Path], language: str, notes: list[str]
+    folder: Path, kinds: Mapping[Path, str], language: str, notes: list[str]
 ) -> Iterator[tuple[Path, Function]]:
-    """The functions of those `files` that are in `language`. Files that cannot be read go into `notes`."""
+    """The functions of the files in `language`. `notes` gets the others, and the unreadable ones."""
+    if others := count_kinds(kind for kind in kinds.values() if kind != language):
+        notes.append(f"Only {language} was read. Files passed over: {others}.")
     failures = []
-    for file in files:
-        if language_of(file) == language:
-            try:
-                yield from ((file, function) for function in _read_functions(folder / file, language))
-            except (InputError, OSError) as error:
-                failures.append(str(error))
-    notes += [f"Skipped {failure}." for failure in failures[:5]]
+    for file in (file for file, kind in kinds.items() if kind == language):
+        try:
+            functions = functions_in(read_source(folder / file, language, file), language, file)
+        except InputError as error:
+            failures.append(str(error))
+        except OSError as error:
+            failures.append(f"{file}: {error.strerror}")
+        else:
+            yield from ((file, function) for function in functions)
+    notes += [f"{SKIPPED}{failure}." for failure in failures[:5]]
     if len(failures) > 5:
-        notes.append(f"Skipped {len(failures) - 5} more files that could not be read.")
+        notes.append(f"{SKIPPED}{len(failures) - 5} more files that could not be read.")
 
 
 def language_functions(
     folder: Path, language: str | None, notes: list[str]
 ) -> tuple[str, Iterator[tuple[Path, Function]]]:
-    """A language, by default that of most files, and the folder's functions in it."""
-    files = source_files(folder)
-    counts = Counter(language_of(file) for file in files)
-    language = language or max(counts, key=counts.__getitem__, default=None)
-    if language is None or not counts[language]:
-        raise InputError(f"{folder}: no train file, and no {language or 'supported'} source files")
-    if others := len(files) - counts[language]:
-        notes.append(f"Only {language} was read; {others} source files in other languages were not.")
-    return language, folder_functions(folder, files, language, notes)
+    """A language, by default the one that most of the folder's code is in, and the functions in it."""
+    kinds = file_kinds(folder, headers_are_c=language == "c")
+    counts = Counter(kind for kind in kinds.values() if kind in LANGUAGES)
+    chosen = language or max(counts, key=counts.__getitem__, default=None)
+    if chosen is None or not counts[chosen]:
+        found = f"; its files are {count_kinds(kinds.values())}" if kinds else ""
+        raise InputError(f"{folder}: no train file, and no {chosen or 'supported'} source files{found}")
+    if language is None and 2 * counts[chosen] <= len(kinds):
+        raise InputError(
+            f"{folder}: its files are {count_kinds(kinds.values())}, so most would be passed over; "
+            f"choose one language with --language, among {', '.join(counts)}"
+        )
+    return chosen, folder_functions(folder, kinds, chosen, notes)
 
 
 def mine_folder(folder: Path, language: str | None) -> Splits:
@@ -129,7 +166,9 @@ def mine_folder(folder: Path, language: str | None) -> Splits:
             if squeeze(code) not in seen:
                 seen.add(squeeze(code))
                 keyed.append((file.as_posix(), Example(code, summary)))
-    train, validation, test = hold_out(keyed, 2, f"{language} files with documented functions in {folder}")
+    train, validation, test = hold_out(
+        keyed, 2, f"{language} files with documented functions in {folder}", notes
+    )
     files = len({file for file, _ in keyed})
     mined = f"{len(keyed):,} documented functions were mined from {files:,} files, and split by file."
     return Splits(summarization(language), train, validation, test, [mined, *notes])

@@ -6,7 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from peft_struct.errors import InputError
+from peft_struct.tasks.file_kinds import SPREADSHEETS
 from peft_struct.tasks.records import Example
+from peft_struct.tasks.tables import is_table
 
 SPLIT_NAMES = {"train": ("train",), "validation": ("valid", "validation", "dev", "val"), "test": ("test",)}
 HELD_OUT_SHARE = 0.1
@@ -39,16 +41,39 @@ def split_files(folder: Path, patterns: Sequence[str]) -> dict[str, Path]:
     return found
 
 
-def hold_out(keyed: Iterable[tuple[str, Example]], parts: int, unit: str) -> list[list[Example]]:
+def tables_in(folder: Path) -> list[Path]:
+    """The files directly in `folder` that hold rows, be it in a form that cannot be read."""
+    return sorted(
+        path
+        for path in folder.iterdir()
+        if path.is_file()
+        and not path.name.startswith(".")
+        and (is_table(path) or is_table(path.with_suffix("")) or path.suffix.lower() in SPREADSHEETS)
+    )
+
+
+def unused_tables(folder: Path, used: Iterable[Path]) -> list[str]:
+    """A note that names the tables beside the splits that play no part, if there are any."""
+    names = [path.name for path in sorted({*tables_in(folder)} - {*used})]
+    if not names:
+        return []
+    more = f" and {len(names) - 10} more" if len(names) > 10 else ""
+    return [f"Not read, since only train, valid and test name a split: {', '.join(names[:10])}{more}."]
+
+
+def hold_out(
+    keyed: Iterable[tuple[str, Example]], parts: int, unit: str, notes: Sequence[str] = ()
+) -> list[list[Example]]:
     """The rows left for training, then `parts` sets of about a tenth each, with no key in two sets.
 
-    `unit` says what a key stands for, in the message when there are too few.
+    `unit` says what a key stands for, in the message when there are too few, and `notes` may say why.
     """
     groups: dict[str, list[Example]] = defaultdict(list)
     for key, row in keyed:
         groups[key].append(row)
     if len(groups) <= parts:
-        raise InputError(f"too few {unit} to split: found {len(groups)}, and need at least {parts + 1}")
+        lack = f"too few {unit} to split: found {len(groups)}, and need at least {parts + 1}"
+        raise InputError(" ".join([f"{lack}.", *notes]) if notes else lack)
     order = sorted(groups, key=lambda key: hashlib.sha256(key.encode(errors="replace")).digest())
     waiting = [groups[key] for key in order]
     wanted = max(1, min(round(sum(map(len, waiting)) * HELD_OUT_SHARE), MAX_HELD_OUT_ROWS))

@@ -1,25 +1,39 @@
 """Files with named columns: JSON Lines, CSV and Parquet. Every cell comes out as text."""
 
 import csv
+import hashlib
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from peft_struct.errors import InputError
-from peft_struct.tasks.lines import MAX_TEXT_CHARS, iter_lines
+from peft_struct.tasks.file_kinds import SPREADSHEETS
+from peft_struct.tasks.lines import COMPRESSIONS, MAX_TEXT_CHARS, iter_lines, open_bytes
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 20
 _HEADER_CHARS = 100_000  # within the csv module's own limit on a cell
 
 
+@lru_cache(maxsize=1024)
 def column_key(name: str) -> str:
     """A column's name without the differences that people make in typing it."""
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+@lru_cache(maxsize=1024)
+def column_digest(name: str) -> str:
+    """Stands for a column in a file that may be published. A reader takes it in place of the name."""
+    return "sha256:" + hashlib.sha256(column_key(name).encode(errors="replace")).hexdigest()[:16]
+
+
+def _is_wanted(key: str, wanted: Collection[str]) -> bool:
+    return key in wanted or column_digest(key) in wanted
 
 
 def cell_text(value: object) -> str:
@@ -67,7 +81,7 @@ def _record(where: str, cells: Iterable[tuple[str, Any]], wanted: Collection[str
     keyed: dict[str, Any] = {}
     for name, value in cells:
         key = column_key(name)
-        if key in keyed and key in wanted:
+        if key in keyed and _is_wanted(key, wanted):
             raise InputError(f"{where}: two columns are named {key!r}")
         keyed[key] = value
     return Record(where, keyed)
@@ -115,7 +129,8 @@ def _find_header(lines: list[str], wanted: Collection[str]) -> tuple[int, str]:
         for mark in _SEPARATORS if line.strip() else ():
             cells = next(csv.reader([line[:_HEADER_CHARS]], delimiter=mark, skipinitialspace=True))
             names = [column_key(cell) for cell in cells if cell.strip()]
-            fits.append((len(set(names).intersection(wanted)), -index, len(names), -_SEPARATORS.index(mark)))
+            known = sum(_is_wanted(name, wanted) for name in set(names))
+            fits.append((known, -index, len(names), -_SEPARATORS.index(mark)))
         # Past this point come rows, whose code may list more of the wanted names than the header does.
         if any(known and (width > 1 or line.count('"') % 2) for known, _, width, _ in fits):
             break
@@ -162,7 +177,7 @@ def _read_parquet(path: Path, wanted: Collection[str]) -> Iterator[Record]:
     import pyarrow.parquet
 
     try:
-        with path.open("rb") as stream:
+        with open_bytes(path) as stream:
             batches = pyarrow.parquet.ParquetFile(stream).iter_batches(1024)
             for number, row in enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1):
                 yield _record(f"{path}, row {number}", row.items(), wanted)
@@ -178,16 +193,50 @@ _READERS = {
     ".tsv": _read_csv,
     ".parquet": _read_parquet,
 }
-TABLE_SUFFIXES = tuple(_READERS)
+TABLE_ENDINGS = tuple(suffix + packed for suffix in _READERS for packed in ("", *COMPRESSIONS))
+
+
+def table_format(path: Path) -> str | None:
+    """The suffix that says how to read a table, such as `.jsonl` for rows.JSONL.gz."""
+    name = path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path
+    return name.suffix.lower() if name.suffix.lower() in _READERS else None
 
 
 def is_table(path: Path) -> bool:
-    return path.suffix.lower() in _READERS
+    return table_format(path) is not None
 
 
 def read_table(path: str | Path, columns: Iterable[str]) -> Iterator[Record]:
     """A table's rows, one at a time. `columns` are names that the caller may ask a row for."""
     path = Path(path)
-    if not is_table(path):
-        raise InputError(f"{path}: not a table; the name should end in {', '.join(TABLE_SUFFIXES)}")
-    return _READERS[path.suffix.lower()](path, {column_key(column) for column in columns})
+    if (suffix := table_format(path)) is None:
+        raise InputError(
+            f"{path}: not a table but a spreadsheet; export it as CSV"
+            if path.suffix.lower() in SPREADSHEETS
+            else f"{path}: not a table; the name should end in {', '.join(_READERS)}, "
+            f"and may add {', '.join(COMPRESSIONS)}"
+        )
+    return _READERS[suffix](path, {column_key(column) for column in columns})
+
+
+class Table(NamedTuple):
+    """`header` has every column that any row has, and no values."""
+
+    header: Record
+    rows: list[Record]
+
+    @classmethod
+    def of(cls, name: str | Path, records: Iterable[Record]) -> "Table":
+        rows = list(records)
+        return cls(Record(str(name), dict.fromkeys(key for row in rows for key in row.cells)), rows)
+
+
+def load_table(path: Path, columns: Collection[str]) -> Table:
+    """A whole table. To save memory, cells outside `columns` are left empty."""
+    wanted = set(map(column_key, columns))
+
+    def slim(record: Record) -> Record:
+        cells = {key: value if _is_wanted(key, wanted) else None for key, value in record.cells.items()}
+        return Record(record.where, cells)
+
+    return Table.of(path, map(slim, read_table(path, columns)))

@@ -24,7 +24,7 @@ def test_annotate_prints_one_target_or_all(tmp_path):
     ("command", "message"),
     [
         ("annotate notes.txt", "notes.txt: cannot tell the language"),
-        ("annotate latin.py", "latin.py, line 2: not UTF-8"),
+        ("annotate latin.py", "latin.py: line 2: not UTF-8"),
         ("annotate missing.py", "No such file"),
         ("build missing --out corpus", "missing: no such file or folder"),
         ("build notes.txt --out corpus", "neither source code nor"),

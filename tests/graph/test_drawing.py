@@ -77,7 +77,7 @@ def test_the_name_of_the_output_sets_the_format(file, name, opening):
         ("a.txt", b"a", [], "a.txt: its name shows no language; pass --language"),
         ("a.py", b"a", ["--language", "cobol"], "unknown language 'cobol'"),
         ("a.py", b"a", ["--edges", "flow"], "unknown edge kind 'flow'"),
-        ("a.py", b"a\n# caf\xe9", [], "a.py: line 2 is not UTF-8"),
+        ("a.py", b"a\n# caf\xe9", [], "a.py: line 2: not UTF-8"),
         pytest.param("a.py", b" " * 10_000_001, [], "a.py: larger than the limit", id="large"),
         ("a.py", b"a", ["--out", "./a.py"], "would overwrite the source"),
         ("a.py", b"a", ["--out", "missing/a.json"], "cannot write"),

@@ -185,3 +185,48 @@ def test_your_own_table_is_scored_by_its_kind_and_column(tmp_path, task, key):
     assert (
         "is not a table" in CliRunner().invoke(main, ["score", *options, "--references", str(lines)]).stderr
     )
+
+
+@pytest.mark.parametrize("name", ["pred", "predictions", "predicted", "generated"])
+@pytest.mark.parametrize("suffix", ["jsonl", "tsv"])
+def test_a_predictions_own_label_is_never_scored_in_its_place(run, name, suffix):
+    rows = [{"idx": n, name: 1 - n % 2, "label": n % 2} for n in range(4)]
+    lines = (
+        map(json.dumps, rows)
+        if suffix == "jsonl"
+        else ("\t".join(map(str, r)) for r in [rows[0], *map(dict.values, rows)])
+    )
+    table, names = "\n".join(lines), [f"out.{suffix}"] * 2
+    options = ["--task", "defect", "--json"]
+    refused = run(table, table, [*options, "--column", "label"] if suffix == "tsv" else options, names)
+    assert refused.exit_code == 1
+    assert f"any of '{name}', 'label' could be the prediction" in refused.stderr
+    assert scores(run(table, table, [*options, "--prediction-column", name], names))["accuracy"] == 0
+
+
+def test_the_only_column_is_read_and_two_of_references_need_a_choice(run):
+    names, options = ("out.jsonl", "gold.csv"), ["--metrics", "exact_match", "--json"]
+    predictions = '{"index": 2, "pred": "b"}\n{"index": 1, "pred": "x"}'
+    assert scores(run(predictions, "id,target\n1,a\n2,b\n", options, names)) == {"exact_match": 50}
+    assert "--column" in run(predictions, "id,output,target\n1,x,a\n2,b,b\n", options, names).stderr
+
+
+def test_a_reference_without_a_label_is_left_out_and_counted(run):
+    result = run("1\n1\n0\n", "1\nNA\n1\n", ["--task", "classification", "--json"])
+    assert scores(result)["accuracy"] == 50
+    assert "Left out 1 rows" in result.stderr
+
+
+def test_the_user_may_name_the_positive_class(run):
+    options = ["--task", "classification", "--json", "--labels"]
+    files = "buggy\nbuggy\nbuggy\n", "buggy\nbuggy\nclean\n"
+    assert [scores(run(*files, [*options, order]))["recall"] for order in ("clean,buggy", "buggy,clean")] == [
+        100,
+        0,
+    ]
+
+
+def test_a_repeated_option_is_refused(run):
+    result = run(PLAIN, PLAIN, ["--metrics", "bleu", "--metrics=exact_match"])
+    assert result.exit_code == 2
+    assert "--metrics takes one value, and was given 2 times" in result.stderr

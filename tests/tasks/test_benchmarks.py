@@ -222,7 +222,7 @@ def test_a_row_with_an_empty_side_is_left_out_and_counted(tmp_path):
         ),
         ("clone", "test.txt", "a1\tb1\t7\n", "test.txt, line 1: the label '7'"),
         ("defect", "valid.jsonl", "\n", "valid.jsonl: the validation split has no rows"),
-        ("defect", "train.jsonl", '{"func": "f"}', "train.jsonl, line 1: no label column"),
+        ("defect", "train.jsonl", '{"func": "f"}', "train.jsonl: no label column"),
         ("defect", "dev.jsonl", "", "both dev.jsonl and valid.jsonl"),
         (
             "summarize:python",

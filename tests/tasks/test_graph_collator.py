@@ -104,7 +104,8 @@ def test_labels_may_be_any_whole_numbers():
         (CODE, "a list"),
         ([], "a list"),
         ([{"code": CODE}], "under `source`.*has: code"),
-        ([{"source": CODE, "label": 0.5}], "whole number"),
+        ([{"source": CODE, "label": "buggy"}], "a class index, a score"),
+        ([{"source": CODE, "label": [1]}, {"source": CODE, "label": [1, 0]}], "of one length"),
         ([{"source": CODE, "label": 1, "target": "x"}], "not both"),
         ([{"source": CODE, "target": "x"}, CODE], "must all have"),
     ],
@@ -127,3 +128,23 @@ def test_code_past_the_parsers_limits_gets_a_root_alone():
 def test_a_task_type_is_checked():
     with pytest.raises(InputError, match="task_type must be one of"):
         collate([CODE], task_type="causal")
+
+
+@pytest.mark.parametrize("labels", [[0.5, 2], [[1.0, 0.0, 1.0], np.array([0, 1, 0])]])
+def test_a_label_may_be_a_score_or_one_for_each_of_several(labels):
+    batch = collate([{"source": CODE, "label": label} for label in labels])
+    assert batch["labels"].dtype == torch.float32
+    assert batch["labels"].tolist() == np.array(labels).tolist()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: data[:-64] + bytes(64), lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]],
+)
+def test_a_damaged_cache_file_is_noticed_and_rebuilt(tmp_path, damage):
+    wanted = collate([CODE], cache=tmp_path)["code_graph"]
+    [path] = [path for path in tmp_path.rglob("*") if path.is_file()]
+    whole = path.read_bytes()
+    path.write_bytes(damage(whole))
+    assert torch.equal(collate([CODE], cache=tmp_path)["code_graph"], wanted)
+    assert path.read_bytes() == whole

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from peft_struct.errors import InputError
-from peft_struct.tasks import Input, get_task, read_inputs
-from tests.tasks.files import write, write_table
+from peft_struct.tasks import Input, get_task, load_task, read_inputs
+from tests.tasks.files import all_rows, write, write_table
 
 PYTHON = (
     'import os\r\nclass A:\r\n    def f(self):\r\n        "Doc."\r\n        return 1\r\ndef g(): return 2\r\n'
@@ -90,3 +90,65 @@ def test_a_table_is_read_by_the_columns_of_training(tmp_path):
     assert source({"code": "answer", "text": "other"}) == "other"
     with pytest.raises(InputError, match="no source column"):
         source({"code": "answer"})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "task", "message"),
+    [
+        ("a.cpp", "int f()\n{\n  return 1;\n}\n", "defect", r"a C\+\+ file"),
+        ("a.h", "class A {\n  int f() { return 1; }\n};\n", "defect", r"a C\+\+ file"),
+        ("a.ts", "let a = 1;\n", "summarize:javascript", "a TypeScript file"),
+        ("a.ipynb", '{"cells": []}', "summarize:python", "a notebook file"),
+        ("a.rs", "fn f() {}\n", "concode", "a Rust file"),
+        ("tool", "#!/usr/bin/env python\nprint(1)\n", "summarize:python", "line 1: .*--read-as source"),
+        ("tool", "import os\nprint(1)\n", "summarize:python", "does not say what it holds"),
+        ("a.txt", "int f()\n{\n  return 1;\n}\n", "defect", "line 2: .*--read-as source"),
+        ("a.java", "int f() { }\n" * 30 + "int g() { if (\nint h() { }\n", "refine:small", "a.java:31: "),
+    ],
+)
+def test_a_program_is_never_read_a_line_at_a_time(tmp_path, name, text, task, message):
+    with pytest.raises(InputError, match=message):
+        read_inputs(write(tmp_path / name, text), get_task(task))
+
+
+def test_the_user_may_say_how_a_file_is_read(tmp_path):
+    path, task = write(tmp_path / "tool", PYTHON), get_task("summarize:python")
+    assert [item.source for item in read_inputs(path, task, read_as="source")] == list(FUNCTIONS.values())
+    assert len(read_inputs(path, task, read_as="lines")) == 6
+
+
+def test_many_short_functions_do_not_cut_up_a_long_one(tmp_path):
+    path = write(tmp_path / "a.c", "int f() { return 1; }\n" * 40 + "int g() {\n  return 2;\n}\n")
+    assert read_inputs(path, get_task("defect"))[40:] == [Input(f"{path}:41", "int g() {\n  return 2;\n}")]
+
+
+@pytest.mark.parametrize(
+    ("task", "name"),
+    [
+        ("translate:cs-java", "translate/train.java-cs.txt.cs"),
+        ("refine:small", "refine/small/test.buggy-fixed.buggy"),
+    ],
+)
+def test_codexglues_files_give_a_row_a_line(assets, task, name):
+    path = assets / "data" / name
+    assert [item.source for item in read_inputs(path, get_task(task))] == [
+        line.strip() for line in path.read_text(encoding="utf-8").splitlines()
+    ]
+
+
+@pytest.mark.parametrize("step", ["    ", "\t", "  "])
+def test_a_method_is_the_same_text_from_a_file_and_from_a_table(tmp_path, step):
+    def method(number):
+        return f"{step}def f{number}(self):\n{step * 2}if self:\n{step * 3}return 1"
+
+    table = write_table(tmp_path / "a.jsonl", [{"code": method(n), "label": n % 2} for n in range(9)])
+    data = load_task(data=table, language="python")
+    wanted = f"def f0(self):\n{step}if self:\n{step * 2}return 1"
+    assert wanted in {row.source for row in all_rows(data)}
+    assert read_inputs(table, data.task)[0].source == wanted
+    assert read_inputs(write(tmp_path / "a.py", f"class A:\n{method(0)}\n"), data.task)[0].source == wanted
+
+
+def test_a_spreadsheet_is_named_as_one(tmp_path):
+    with pytest.raises(InputError, match=r"spreadsheet.*CSV"):
+        read_inputs(write(tmp_path / "rows.xlsx", b"PK\x03\x04\xff"), get_task("defect"))

@@ -25,30 +25,60 @@ def test_other_values_are_refused(value):
         parse_label(value, ("secure", "vulnerable"), "here")
 
 
+def classes(values):
+    return infer_labels([(f"line {number}", value) for number, value in enumerate(values, 1)], "here")
+
+
 @pytest.mark.parametrize(
     ("values", "labels"),
     [
         (["TRUE", "0", "1", "false"], ("0", "TRUE")),
-        (["buggy", "buggy", "clean"], ("clean", "buggy")),
-        (["flaky", "flaky", "not flaky"], ("not flaky", "flaky")),
+        (["buggy", "buggy", "clean"], ("buggy", "clean")),
         (["ham", "eggs", "Ham"], ("ham", "eggs")),
         (["10", "9", "-1"], ("-1", "9", "10")),
-        (["NA", "null", "EU"], ("EU", "NA", "null")),
+        (["0", "NA", "1", "None", "", "NaN"], ("0", "1")),
+        (["none", "minor", "major"], ("major", "minor", "none")),
+        (["sain", "sain", "sain", "d\u00e9faut", "de\u0301faut"], ("sain", "d\u00e9faut")),
+        (["C", "C++", "C#"] * 2, ("C", "C#", "C++")),
+        (["N", "F", "Y"], ("F", "N", "Y")),
+        (["CWE-118"] * 2 + ["CWE-119", "CWE-20"] * 30, ("CWE-118", "CWE-119", "CWE-20")),
     ],
 )
 def test_classes_are_ordered_with_the_positive_second(values, labels):
-    assert infer_labels(values, "here") == labels
+    assert classes(values) == labels
+
+
+@pytest.mark.parametrize(
+    ("common", "strays"),
+    [
+        (["clean", "buggy"], ["clean."] * 5),
+        (["clean", "buggy"], ["claen"] * 2),
+        (["clean", "buggy"], ["unsure"]),
+        (["0", "1"], ["maybe"] * 5),
+        (["0", "1"], ["2"]),
+        (["EU", "AS"], ["NA"] * 20),
+    ],
+)
+def test_a_stray_label_is_an_error_with_its_line(common, strays):
+    with pytest.raises(InputError, match=f"line 41: the label '{strays[0]}'.*--labels"):
+        classes(common * 20 + strays)
+
+
+@pytest.mark.parametrize("value", ["not secure", "not safe", "nonsense", "duplicate", "safe", "buggy"])
+def test_no_label_is_read_by_its_meaning(value):
+    with pytest.raises(InputError, match="is not one of secure, vulnerable"):
+        parse_label(value, ("secure", "vulnerable"), "here")
 
 
 def test_one_class_is_refused():
     with pytest.raises(InputError, match="at least two different labels"):
-        infer_labels(["a", "A"], "here")
+        classes(["a", "A"])
 
 
 def test_another_spelling_keeps_its_meaning_when_the_classes_are_reversed():
     assert [parse_label(value, ("1", "0"), "here") for value in ("true", "no")] == [0, 1]
     assert [parse_label(value, ("true", "false"), "here") for value in ("1", "0")] == [0, 1]
-    assert [parse_label(value, ("buggy", "clean"), "here") for value in ("0", "1", "safe")] == [0, 1, 1]
+    assert [parse_label(value, ("buggy", "clean"), "here") for value in ("0", "1")] == [0, 1]
 
 
 @pytest.mark.parametrize("value", ["duplicate", "none"])

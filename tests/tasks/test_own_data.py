@@ -1,3 +1,7 @@
+import bz2
+import gzip
+import lzma
+
 import pytest
 
 from peft_struct.errors import InputError
@@ -38,7 +42,7 @@ def test_a_pair_and_its_mirror_stay_in_one_split(tmp_path):
         assert {row.source for row in rows} == {row.second for row in rows}
 
 
-@pytest.mark.parametrize("spelling", [("clean", "buggy"), (0, 1), (False, True), ("NO", "yes")])
+@pytest.mark.parametrize("spelling", [("ham", "spam"), (0, 1), (False, True), ("NO", "yes")])
 def test_labels_as_words_numbers_or_truth_values(tmp_path, spelling):
     rows = [{"code": f"f({n});", "label": spelling[n % 2]} for n in range(30)]
     data = load_task(data=write_table(tmp_path / "a.jsonl", rows), language="C#")
@@ -91,7 +95,7 @@ def test_docstrings_that_are_the_targets_need_a_language(tmp_path):
         {"code": f'def f{n}():\n    "Give the number."', "docstring": "Give the number."} for n in range(9)
     ]
     path = write_table(tmp_path / "a.jsonl", rows)
-    with pytest.raises(InputError, match=r"contain their targets.*--language"):
+    with pytest.raises(InputError, match=r"contains its target.*--language"):
         load_task(data=path)
     assert len(all_rows(load_task("generation", path))) == 9
 
@@ -141,3 +145,94 @@ def test_labels_make_a_target_a_class_and_are_never_ignored(tmp_path):
         load_task("generation", path, labels="b,a")
     with pytest.raises(InputError, match="takes no --target-language"):
         load_task("classification", path, target_language="java")
+
+
+@pytest.mark.parametrize("column", ["label", "target"])
+def test_a_missing_label_is_left_out_and_counted(tmp_path, column):
+    rows = [{"code": f"f({n});", column: "NA" if n == 7 else n % 2} for n in range(30)]
+    data = load_task(data=write_table(tmp_path / "a.csv", rows))
+    assert data.task.labels == ("0", "1")
+    assert set(all_rows(data)) == {Example(f"f({n});", n % 2) for n in range(30) if n != 7}
+    assert "Left out 1 train rows with an empty input or answer." in data.notes
+
+
+def test_unicode_forms_are_one_class_and_a_stray_spelling_is_named(tmp_path):
+    spellings = ["sain", "d\u00e9faut", "sain", "de\u0301faut", "sain"]
+    rows = [{"code": f"f({n});", "label": spellings[n % 5]} for n in range(30)]
+    assert len(load_task(data=write_table(tmp_path / "a.csv", rows)).task.labels) == 2
+    with pytest.raises(InputError, match=r"line 32: the label 'sain\.'"):
+        load_task(data=write_table(tmp_path / "a.csv", [*rows, {"code": "g();", "label": "sain."}]))
+
+
+@pytest.mark.parametrize("late", ["maybe", "2"])
+def test_the_kind_of_task_is_read_from_every_row(tmp_path, late):
+    rows = [{"code": f"f({n});", "target": late if n == 250 else n % 2} for n in range(300)]
+    with pytest.raises(InputError, match=r"line 252: .*--task classification or --task generation"):
+        load_task(data=write_table(tmp_path / "a.csv", rows))
+
+
+def test_docstrings_that_begin_late_in_a_table_are_removed_too(tmp_path):
+    docstring = '    """Give the number {0}."""\n'
+    rows = [
+        {
+            "code": f"def f{n}():\n{docstring.format(n) if n > 200 else ''}    return x",
+            "summary": f"Give the number {n}.",
+        }
+        for n in range(400)
+    ]
+    path = write_table(tmp_path / "a.jsonl", rows)
+    assert not any("Give" in row.source for row in all_rows(load_task(data=path, language="python")))
+    with pytest.raises(InputError, match="line 202: this source contains its target"):
+        load_task(data=path)
+
+
+def test_a_summary_in_a_log_message_is_never_trained_on_unasked(tmp_path):
+    rows = [
+        {"code": f'def f{n}():\n    log("add the {n} items")', "summary": f"Add the {n} items."}
+        for n in range(9)
+    ]
+    path = write_table(tmp_path / "a.jsonl", rows)
+    with pytest.raises(InputError, match="--task summarize"):
+        load_task(data=path, language="python")
+    assert not any("items" in row.source for row in all_rows(load_task("summarize", path, language="python")))
+
+
+def test_a_column_that_only_later_rows_have_is_seen(tmp_path):
+    rows = [{"code": f"f{n}", "label": n % 2, **({"second": "g"} if n else {})} for n in range(9)]
+    with pytest.raises(InputError, match="line 1: no column 'second'"):
+        load_task(data=write_table(tmp_path / "a.jsonl", rows))
+
+
+def test_two_columns_that_could_play_one_part_need_a_choice(tmp_path):
+    path = write_table(
+        tmp_path / "a.csv", [{"source": "github", "code": f"f{n}", "label": n % 2} for n in range(9)]
+    )
+    with pytest.raises(
+        InputError, match=r"any of 'source', 'code' could be the source.*--columns source=NAME"
+    ):
+        load_task(data=path)
+    assert Example("f1", 1) in all_rows(load_task(data=path, columns="source=code"))
+    with pytest.raises(InputError, match="name each part once"):
+        load_task(data=path, columns="source=code,source=source")
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("BZ2", bz2), ("xz", lzma)])
+def test_a_compressed_table_beside_source_files_is_read_and_an_unused_one_named(tmp_path, suffix, module):
+    plain = write_table(tmp_path / "rows.jsonl", ROWS)
+    packed = write(tmp_path / "data" / f"train.jsonl.{suffix}", module.compress(plain.read_bytes()))
+    write(tmp_path / "data" / "prepare.py", "def f():\n    pass\n")
+    write_table(tmp_path / "data" / "eval.jsonl", ROWS[:2])
+    data = load_task(data=tmp_path / "data", columns=GENERATE)
+    assert data.hashes == load_task(data=plain, columns=GENERATE).hashes
+    assert any("Not read" in note and "eval.jsonl" in note for note in data.notes)
+    write(packed, packed.read_bytes()[:-9])
+    with pytest.raises(InputError, match="damaged or cut short"):
+        load_task(data=packed, columns=GENERATE)
+
+
+@pytest.mark.parametrize("name", ["train.xlsx", "train.jsonl.zip", "train-00000-of-00002.parquet"])
+def test_a_training_table_that_cannot_be_used_stops_the_run(tmp_path, name):
+    write(tmp_path / name, "x")
+    write(tmp_path / "a.py", "x = 1")
+    with pytest.raises(InputError, match=f"{name} looks like the training split"):
+        load_task(data=tmp_path)

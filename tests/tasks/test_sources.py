@@ -5,7 +5,7 @@ import pytest
 
 from peft_struct.errors import InputError
 from peft_struct.tasks import load_task
-from peft_struct.tasks.sources import source_files
+from peft_struct.tasks.sources import code_files
 from tests.tasks.files import all_rows, write
 
 IGNORES = {
@@ -31,7 +31,7 @@ def repository(tmp_path):
 
 
 def listed(folder):
-    return [path.as_posix() for path in source_files(folder)]
+    return [path.as_posix() for path in code_files(folder)]
 
 
 def module(name, functions=3):
@@ -98,4 +98,42 @@ def test_a_gitignore_with_a_comment_in_another_encoding_still_applies(tmp_path):
     (tmp_path / ".gitignore").write_bytes("# généré\nmade.py\n".encode("latin-1"))
     for name in ("made.py", "own.py"):
         (tmp_path / name).write_text("x = 1\n")
-    assert [path.name for path in source_files(tmp_path)] == ["own.py"]
+    assert [path.name for path in code_files(tmp_path)] == ["own.py"]
+
+
+def documented(name):
+    return f"/** Give the number of {name}. */\nfunction {name}() {{ return {name}; }}\n"
+
+
+def test_a_folder_that_is_mostly_another_language_needs_a_choice(tmp_path):
+    for number in range(12):
+        write(tmp_path / f"m{number}.{'js' if number < 3 else 'ts'}", documented(f"f{number}"))
+    with pytest.raises(InputError, match=r"9 TypeScript, 3 javascript.*--language"):
+        load_task(data=tmp_path)
+    assert any("passed over: 9 TypeScript" in note for note in load_task(data=tmp_path, language="js").notes)
+
+
+def test_cpp_headers_are_not_taken_for_c(tmp_path):
+    function = "/** Give the number {0}. */\ninline int f{0}() {{ return {0}; }}\n"
+    for number in range(4):
+        write(tmp_path / "cpp" / f"{number}.h", "namespace n {\n" + function.format(number) + "}\n")
+        write(tmp_path / "c" / f"{number}.h", "/*\nclass of things\n*/\n\n" + function.format(number))
+    with pytest.raises(InputError, match=r"4 C\+\+"):
+        load_task(data=tmp_path / "cpp")
+    assert len(all_rows(load_task(data=tmp_path / "c"))) == 4
+
+
+def test_a_folder_in_utf_16_says_so(tmp_path):
+    for name in "abc":
+        write(tmp_path / f"{name}.py", module(name).encode("utf-16"))
+    with pytest.raises(InputError, match=r"a\.py, line 1: not UTF-8 text but UTF-16"):
+        load_task(data=tmp_path)
+
+
+def test_python_is_read_in_the_encoding_that_it_declares(tmp_path):
+    for name in "abc":
+        write(
+            tmp_path / f"{name}.py",
+            ("# coding: latin-1\n" + module(name).replace("Give", "Gère")).encode("latin-1"),
+        )
+    assert {row.target.split()[0] for row in all_rows(load_task(data=tmp_path))} == {"Gère"}

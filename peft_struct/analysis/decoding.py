@@ -1,0 +1,28 @@
+"""The bytes of a source file as text."""
+
+import tokenize
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+from io import BytesIO
+
+from peft_struct.errors import InputError
+
+
+def decode_source(source: bytes, language: str) -> str:
+    """UTF-8, or for Python the encoding that its coding line declares. A byte-order mark and CRLF stay."""
+    try:
+        encoding = tokenize.detect_encoding(BytesIO(source).readline)[0] if language == "python" else "utf-8"
+    except SyntaxError:  # decoding names the line, which this error does not
+        encoding = "utf-8"
+    try:
+        return source.decode(encoding.removesuffix("-sig"))
+    except UnicodeDecodeError as error:
+        line = source.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line}: {undecodable(source, error.encoding)}") from None
+    except (LookupError, UnicodeError):
+        raise InputError(f"line 1: its coding line names {encoding}, in which it cannot be read") from None
+
+
+def undecodable(start: bytes, encoding: str = "utf-8") -> str:
+    """What to tell the user of a text that begins with `start` and is not in `encoding`."""
+    found = " but UTF-16" if start.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else ""
+    return f"not {encoding.upper()} text{found}; save the file as UTF-8"
