@@ -1,11 +1,21 @@
 """From an alias, Hub id or folder to the place that transformers reads."""
 
+import hashlib
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import get_hf_file_metadata, hf_hub_url, is_offline_mode, try_to_load_from_cache
+from huggingface_hub import (
+    constants,
+    get_hf_file_metadata,
+    hf_hub_url,
+    is_offline_mode,
+    try_to_load_from_cache,
+)
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
@@ -31,6 +41,7 @@ FILE_OPTIONS = (
     "trust_remote_code",
 )
 _HUB_TIMEOUT_SECONDS = 10
+_FOLDER_NAME = re.compile(r"local:([0-9a-f]{8})/.*")
 
 
 @dataclass(frozen=True)
@@ -41,9 +52,55 @@ class Checkpoint:
     options: dict[str, Any]
 
 
+def public_name(name: str) -> str:
+    """A Hub id as it is, and an absolute folder as `local:HASH/NAME`, for files that may be published.
+
+    No Hub id has that form, so no loader can take it for another model.
+    """
+    if not Path(name).is_absolute():
+        return name
+    return f"local:{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}/{Path(name).name}"
+
+
+def remember(name: str) -> None:
+    """Let `locate` find a folder by its `public_name`, for this user on this machine."""
+    if entry := _entry(public_name(name)):
+        with suppress(OSError):  # without it, the user names the folder again
+            if remembered(public_name(name)) != name:
+                entry.parent.mkdir(parents=True, exist_ok=True)
+                entry.write_bytes(os.fsencode(name))
+
+
+def expand_name(given: str | os.PathLike[str]) -> str:
+    """The Hub id or absolute folder that `given` stands for, found without the network."""
+    given = os.fspath(given)
+    if (Path(given).expanduser() / "config.json").is_file():
+        return str(Path(given).expanduser().resolve())
+    return ALIASES.get(given.lower(), remembered(given))
+
+
+def remembered(name: str) -> str:
+    """The folder that a `public_name` stands for here. Any other name comes back as it is."""
+    if entry := _entry(name):
+        with suppress(OSError):
+            folder = os.fsdecode(entry.read_bytes())
+            return folder if public_name(folder) == name and Path(folder).is_dir() else name
+    return name
+
+
+def _entry(name: str) -> Path | None:
+    match = _FOLDER_NAME.fullmatch(name)
+    return Path(constants.HF_ASSETS_CACHE, "peft-struct", "backbones", match[1]) if match else None
+
+
 def locate(name_or_path: str | os.PathLike[str], **options: Any) -> Checkpoint:
     """Find a checkpoint, or raise `InputError` with one line that says why it cannot be had."""
-    given = os.fspath(name_or_path)
+    given = remembered(os.fspath(name_or_path))
+    if _entry(given):
+        raise InputError(
+            f"the backbone is a folder named {Path(given).name}, whose place is not known here: "
+            "pass its path, in a command as --backbone"
+        )
     options = {"trust_remote_code": False, **options}
     config_file = Path(options.get("subfolder") or "", "config.json")
     folder = Path(given).expanduser()
@@ -79,12 +136,18 @@ def locate(name_or_path: str | os.PathLike[str], **options: Any) -> Checkpoint:
 
 
 def _hub_obstacle(name: str, filename: str, options: dict[str, Any]) -> str | None:
-    """Ask the Hub once. Left to itself, transformers retries every file for half a minute."""
+    """Ask the Hub for one file. Left to itself, transformers retries each of a dozen for half a minute."""
     if is_offline_mode() or options.get("local_files_only"):
         return "offline, and not in the cache"
     url = hf_hub_url(name, filename, revision=options.get("revision"))
+    ask = partial(get_hf_file_metadata, url, token=options.get("token"), timeout=_HUB_TIMEOUT_SECONDS)
     try:
-        get_hf_file_metadata(url, token=options.get("token"), timeout=_HUB_TIMEOUT_SECONDS)
+        try:
+            ask()
+        except HfHubHTTPError as error:
+            if error.response.status_code != 429 and error.response.status_code < 500:
+                raise
+            ask(retry_on_errors=True)  # the Hub is there but busy, and its client knows how long to wait
     except HfHubHTTPError as error:
         status = error.response.status_code
         if status in (401, 403, 404):

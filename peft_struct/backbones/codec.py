@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
+from peft_struct.analysis import SyntaxTree, parse
 from peft_struct.errors import InputError
 
 # RoBERTa and its kin number their positions from just past the padding id.
@@ -89,9 +90,25 @@ class Codec:
         written = [int(token) for token in ids if token >= 0]
         return self.tokenizer.decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
-    def can_write(self, text: str) -> bool:
-        """Whether the model could generate this text, the kind and amount of white space aside."""
-        return self.decode(self._text_ids(text)).split() == text.split()
+    def can_write(self, text: str, language: str | None = None) -> bool:
+        """Whether the model could generate this text, but for white space that means nothing in it.
+
+        `language` is that of a text that is code. Without one, a text that is valid Python counts as that.
+        """
+        written = self.decode(self._text_ids(text))
+        if written.strip() == text.strip():
+            return True
+        if written.split() != text.split():
+            return False
+        if language is None and "\n" not in text.strip():
+            return True
+        try:
+            before, after = (parse(each, language or "python") for each in (text, written))
+        except InputError:  # past the parser's limits
+            return language != "python"
+        if before.partial:  # how a parser recovers depends on the layout, so the trees say nothing
+            return language != "python" or written.strip().count("\n") == text.strip().count("\n")
+        return _structure(before) == _structure(after)
 
     def _encode(self, text: str, max_length: int, before: list[int], after: list[int]) -> Encoded:
         room = self._room(max_length, len(before) + len(after), texts=1)
@@ -127,3 +144,7 @@ class Codec:
             parts.append(ids[:start])
             ids = ids[start + len(inner) :]
         return [*parts, ids]
+
+
+def _structure(tree: SyntaxTree) -> tuple[bool, list[str], list[int]]:
+    return tree.partial, tree.kinds, tree.parents

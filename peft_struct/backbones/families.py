@@ -43,6 +43,25 @@ def head_modules(model: nn.Module) -> list[str]:
     return [name for name in _HEADS if name in children] + list(getattr(model, "fresh_modules", ()))
 
 
+def require_in_memory(model: nn.Module) -> None:
+    """Refuse offloaded weights: gradients cannot pass them, and new ones would be left without a device."""
+    if getattr(model, "hf_device_map", None) and any(parameter.is_meta for parameter in model.parameters()):
+        raise InputError(
+            "This device_map offloads weights to the CPU or the disk, and such a model cannot be tuned. "
+            "Load it onto devices that hold it whole, if need be with dtype=torch.bfloat16."
+        )
+
+
+def require_tunable(model: nn.Module) -> None:
+    """Refuse a model on which an adapter could not be trained, or not be loaded again."""
+    require_in_memory(model)
+    if any("_orig_mod" in path for path, _ in model.named_modules()):
+        raise InputError(
+            "An adapter made on a compiled model could never be loaded. "
+            "Add the adapter first, and call torch.compile on the result."
+        )
+
+
 class Anatomy:
     """A model's backbone, as paths from the model. Paths still hold once adapters wrap its layers."""
 

@@ -1,5 +1,6 @@
 """Load a pretrained model and its tokenizer, set up for code."""
 
+import copy
 import os
 import pickle
 from collections.abc import Callable, Iterator
@@ -27,6 +28,7 @@ from transformers.utils import logging
 from peft_struct.analysis import resolve_language
 from peft_struct.backbones.checkpoints import FILE_OPTIONS, Checkpoint, locate
 from peft_struct.backbones.codec import max_positions
+from peft_struct.backbones.families import Anatomy, head_modules, require_in_memory
 from peft_struct.backbones.roberta_seq2seq import RobertaWithDecoder, UniXcoderSeq2Seq
 from peft_struct.backbones.tokenization import UniXcoderTokenizer, language_tokens, load_tokenizer
 from peft_struct.errors import InputError
@@ -48,6 +50,7 @@ def load_backbone(
     num_labels: int | None = None,
     source_language: str | None = None,
     target_language: str | None = None,
+    language_codes: str | None = None,
     **from_pretrained_kwargs: Any,
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """Return the model and tokenizer of an alias, a Hub id or a folder.
@@ -59,7 +62,9 @@ def load_backbone(
         source_language: The programming language of the inputs, or None for natural language.
         target_language: The same for the outputs. PLBART and UniXcoder choose special tokens by these
             two, so give the same ones for training and for prediction.
-        from_pretrained_kwargs: Passed on to transformers. `dtype` defaults to float32.
+        language_codes: PLBART's language tokens: `base`, `multi` or `none`. By default the checkpoint's own.
+        from_pretrained_kwargs: Passed on to transformers. `dtype` defaults to float32, and `use_kernels`,
+            which fetches native code from the Hub, to False.
 
     Raises:
         InputError: The model cannot be fetched or read, lacks weights, or cannot do this task.
@@ -72,10 +77,11 @@ def load_backbone(
     checkpoint = locate(name_or_path, **file_options)
     options = {**from_pretrained_kwargs, **checkpoint.options}
     options.setdefault("dtype", options.pop("torch_dtype", torch.float32))
+    options.setdefault("use_kernels", "kernel_config" in options)
 
     with _quiet_loading(), _short_errors(checkpoint):
         config = AutoConfig.from_pretrained(checkpoint.name, **checkpoint.options)
-        tokenizer = load_tokenizer(checkpoint, config, task, source, target)
+        tokenizer = load_tokenizer(checkpoint, config, task, source, target, language_codes)
         model_class = _model_class(checkpoint, config, tokenizer, task)
         if task == "SEQ_CLS":
             options |= _label_options(config, num_labels, options)
@@ -83,6 +89,8 @@ def load_backbone(
             checkpoint.name, **{**options, "output_loading_info": True, "ignore_mismatched_sizes": True}
         )
     _check_weights(checkpoint, config, model, task, report)
+    if head_modules(model) or isinstance(model, UniXcoderSeq2Seq):  # offloading breaks these even untuned
+        require_in_memory(model)
 
     if model.config.get_text_config().pad_token_id is None or task == "SEQ_CLS":
         # A decoder-only classifier finds each row's last token by this id.
@@ -93,6 +101,19 @@ def load_backbone(
     if limit := max_positions(model.config):
         tokenizer.model_max_length = limit
     return model, tokenizer
+
+
+def read_config(name_or_path: str | os.PathLike[str]) -> PreTrainedConfig:
+    """A checkpoint's config. No weights are fetched."""
+    checkpoint = locate(name_or_path)
+    with _quiet_loading(), _short_errors(checkpoint):
+        return AutoConfig.from_pretrained(checkpoint.name, **checkpoint.options)
+
+
+def require_adaptable(config: PreTrainedConfig) -> None:
+    """Refuse an architecture that this package's methods do not support."""
+    with _quiet_loading(), _short_errors(Checkpoint(config.name_or_path, {})), torch.device("meta"):
+        Anatomy(AutoModel.from_config(copy.deepcopy(config), trust_remote_code=False))
 
 
 def _model_class(
@@ -139,6 +160,8 @@ def _check_weights(
     if task == "SEQ_CLS":
         body = f"{model.base_model_prefix}."
         absent = {key for key in absent if key.startswith(body) and not key.startswith(f"{body}pooler.")}
+        if type(model).__name__ in (saved.architectures or ()):  # a saved classifier has its head
+            absent |= set(report["missing_keys"])
     elif task == "FEATURE_EXTRACTION" and "pooler.dense.weight" in absent:
         # Masked language models are saved without one, and a random `pooler_output` would pass for features.
         model.pooler = None
@@ -156,8 +179,8 @@ def _reset_generation(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase
     """Keep only the special tokens. Settings made for prose, like a ban on repeated trigrams, break code."""
     saved = model.generation_config
     if model.config.model_type == "plbart":
-        # Training moves the last label, the language, to the front.
-        start = tokenizer.convert_tokens_to_ids(tokenizer.tgt_lang)
+        # Training moves the last label, the language or else the end token, to the front.
+        start = tokenizer.convert_tokens_to_ids(tokenizer.tgt_lang or tokenizer.eos_token)
     elif isinstance(model, UniXcoderSeq2Seq):
         start = tokenizer.convert_tokens_to_ids("<mask0>")
     elif isinstance(model, RobertaWithDecoder):

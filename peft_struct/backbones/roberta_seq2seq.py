@@ -83,6 +83,10 @@ class RobertaSeq2Seq(RobertaPreTrainedModel, GenerationMixin):
         Ids, masks and labels are (batch, length); embeddings are (batch, length, hidden).
         """
         cache = kwargs.pop(_CACHE, None)
+        if cache is not None and cache.is_compileable:
+            raise InputError(
+                f"{type(self).__name__} cannot use a static cache: leave cache_implementation unset"
+            )
         label_count = kwargs.pop("num_items_in_batch", None)
         if use_cache and cache is None and not self.training:
             cache = EncoderDecoderCache(DynamicCache(), DynamicCache())

@@ -5,45 +5,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-import transformers
 from tokenizers import AddedToken, Regex, pre_tokenizers, processors
 from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase, RobertaTokenizer
 from transformers.utils import cached_file
 
 from peft_struct.backbones.checkpoints import Checkpoint
+from peft_struct.backbones.plbart import PLBartTokenizer, load_plbart_tokenizer
 
 _UNIXCODER_MARKS = ("<encoder-only>", "<encoder-decoder>", "<mask0>")
-# For a language that a PLBART checkpoint has no token for. Any not listed here borrows Java's.
-_PLBART_NEAREST = {"ruby": "__python__"}
-
-
-class PLBartTokenizer(transformers.PLBartTokenizer):
-    """Puts `</s>` between the two sides of a pair, which the stock tokenizer runs together.
-
-    It keeps the stock name, so that a saved folder opens without this package.
-    """
-
-    def build_inputs_with_special_tokens(
-        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
-    ) -> list[int]:
-        second = [] if token_ids_1 is None else [self.eos_token_id, *token_ids_1]
-        return super().build_inputs_with_special_tokens(token_ids_0 + second)
-
-    def get_special_tokens_mask(
-        self,
-        token_ids_0: list[int],
-        token_ids_1: list[int] | None = None,
-        already_has_special_tokens: bool = False,
-    ) -> list[int]:
-        mask = super().get_special_tokens_mask(token_ids_0, token_ids_1, already_has_special_tokens)
-        if token_ids_1 is not None:
-            mask.insert(len(token_ids_0), 1)
-        return mask
-
-    def create_token_type_ids_from_sequences(
-        self, token_ids_0: list[int], token_ids_1: list[int] | None = None
-    ) -> list[int]:
-        return [0] * len(self.build_inputs_with_special_tokens(token_ids_0, token_ids_1))
 
 
 class UniXcoderTokenizer(RobertaTokenizer):
@@ -85,18 +54,15 @@ def load_tokenizer(
     task_type: str,
     source_language: str | None,
     target_language: str | None,
+    language_codes: str | None = None,
 ) -> PreTrainedTokenizerBase:
     """The tokenizer for a task. With neither language given, a saved tokenizer keeps its own."""
     # The clean-up turns `a != b` into `a!= b`, and PLBART heeds this flag only when it is given here.
     options = {**checkpoint.options, "clean_up_tokenization_spaces": False}
     if config.model_type == "plbart":
-        tokenizer = PLBartTokenizer.from_pretrained(checkpoint.name, **options)
-        if source_language or target_language:
-            tokenizer.src_lang = _plbart_language(tokenizer, source_language)
-            tokenizer.tgt_lang = _plbart_language(tokenizer, target_language)
-        tokenizer.src_lang = tokenizer.src_lang or "__java__"
-        saved_start = tokenizer.id_to_lang_code.get(getattr(config, "decoder_start_token_id", None))
-        tokenizer.tgt_lang = tokenizer.tgt_lang or saved_start or "__java__"
+        tokenizer = load_plbart_tokenizer(
+            checkpoint.name, options, config, source_language, target_language, language_codes
+        )
     else:
         tokenizer = _auto_tokenizer(checkpoint, options)
     if len(tokenizer) <= len(tokenizer.all_special_tokens) + 1:
@@ -117,6 +83,8 @@ def load_tokenizer(
 def language_tokens(tokenizer: PreTrainedTokenizerBase, task_type: str) -> str | None:
     """The special tokens that the languages chose, which an adapter must meet again when it is loaded."""
     if isinstance(tokenizer, PLBartTokenizer):
+        if tokenizer.src_lang is None:
+            return "no language tokens"
         generates = task_type == "SEQ_2_SEQ_LM"
         return f"{tokenizer.src_lang} to {tokenizer.tgt_lang}" if generates else tokenizer.src_lang
     return tokenizer.source_frame if isinstance(tokenizer, UniXcoderTokenizer) else None
@@ -133,13 +101,6 @@ def _auto_tokenizer(checkpoint: Checkpoint, options: dict[str, Any]) -> PreTrain
             raise
     sentinels = [AddedToken(**{**token, "special": True}) for token in listed]
     return AutoTokenizer.from_pretrained(checkpoint.name, additional_special_tokens=sentinels, **options)
-
-
-def _plbart_language(tokenizer: PLBartTokenizer, language: str | None) -> str:
-    if language is None:
-        return "__en_XX__"
-    own = f"__{language}__"
-    return own if own in tokenizer.lang_code_to_id else _PLBART_NEAREST.get(language, "__java__")
 
 
 def _unixcoder_frame(

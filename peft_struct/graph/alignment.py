@@ -1,5 +1,6 @@
 """Which leaves of a syntax tree each subword token covers."""
 
+import re
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -77,8 +78,29 @@ def _sentencepiece_spans(
     """transformers gives no offsets here, but SentencePiece tracks them through its normalisation."""
     from sentencepiece.sentencepiece_pb2 import SentencePieceText  # type: ignore[attr-defined]
 
-    pieces = SentencePieceText.FromString(tokenizer.sp_model.encode(text, out_type="serialized_proto")).pieces
-    return [piece.piece for piece in pieces], [(piece.begin, piece.end) for piece in pieces]
+    pieces, spans, start = [], [], 0
+    for number, part in enumerate(split_at_added_tokens(tokenizer, text)):
+        size = len(part.encode())
+        if number % 2:
+            pieces.append(part)
+            spans.append((start, start + size))
+        else:
+            encoded = SentencePieceText.FromString(
+                tokenizer.sp_model.encode(part, out_type="serialized_proto")
+            )
+            pieces += [piece.piece for piece in encoded.pieces]
+            spans += [(start + piece.begin, start + piece.end) for piece in encoded.pieces]
+        start += size
+    return pieces, spans
+
+
+def split_at_added_tokens(tokenizer: "PreTrainedTokenizerBase", text: str) -> list[str]:
+    """Text at the even places, and at the odd ones the tokens that a user added. Special ones are text."""
+    # Not by their own flag, which transformers sets on each of PLBART's when it loads them again.
+    added = [token for token in tokenizer.added_tokens_encoder if token not in tokenizer.all_special_tokens]
+    if not added:
+        return [text]
+    return re.split(f"({'|'.join(map(re.escape, sorted(added, key=len, reverse=True)))})", text)
 
 
 def _own_bytes(source: bytes, piece: str, start: int, end: int) -> tuple[int, int]:

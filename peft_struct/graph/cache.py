@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 import numpy as np
-from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from peft_struct.analysis import resolve_language
@@ -21,6 +20,12 @@ from peft_struct.graph.table import tabulate
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
+
+_CHECKSUM_BYTES = 8
+
+
+def _checksum(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:_CHECKSUM_BYTES]
 
 
 @cache
@@ -47,15 +52,17 @@ class GraphCache:
         )
         key = hashlib.sha256(json.dumps([code, ids]).encode()).hexdigest()
         path = self.folder / f"{self.language}-{analysis_version(self.language)}" / key[:2] / key[2:]
-        try:
-            return load(path.read_bytes())["table"]
-        except (OSError, SafetensorError):
-            table = self._build(code)
+        with suppress(OSError):
+            stored = path.read_bytes()
+            if stored[:_CHECKSUM_BYTES] == _checksum(stored[_CHECKSUM_BYTES:]):
+                return load(stored[_CHECKSUM_BYTES:])["table"]
+        table = self._build(code)
         with suppress(OSError):  # a cache that is full or someone else's costs only time
             path.parent.mkdir(parents=True, exist_ok=True)
             partial = path.with_name(uuid4().hex)
             try:
-                partial.write_bytes(save({"table": table}))
+                content = save({"table": table})
+                partial.write_bytes(_checksum(content) + content)
                 partial.replace(path)
             finally:
                 partial.unlink(missing_ok=True)

@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from pathlib import Path
 from typing import Any, ClassVar
 
 from peft import PeftConfig
 
+from peft_struct.backbones.checkpoints import remembered
 from peft_struct.backbones.families import Anatomy
 from peft_struct.errors import InputError
+from peft_struct.files import share_mode
 from peft_struct.methods.card import write_card
 
 FORMAT_VERSION = 1
@@ -44,6 +47,8 @@ class MethodConfig(PeftConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.peft_type = self.method
+        name: str | None = self.base_model_name_or_path  # type: ignore[has-type]
+        self.base_model_name_or_path = name and remembered(name)  # for peft's Auto classes
         # What a saved adapter was trained with. A new config has none, however many models it is used on.
         self._saved = (self.backbone_shape, self.language_tokens, self.decoder_start_token_id)
         if self.format_version != FORMAT_VERSION:
@@ -54,6 +59,7 @@ class MethodConfig(PeftConfig):
 
     def save_pretrained(self, save_directory: str, **kwargs: Any) -> None:
         super().save_pretrained(save_directory, **kwargs)
+        share_mode(Path(save_directory, "adapter_config.json"))  # peft has written the weights by now
         write_card(
             save_directory,
             config=type(self).__name__,

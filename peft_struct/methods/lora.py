@@ -3,7 +3,7 @@
 from peft import LoraConfig
 from torch import nn
 
-from peft_struct.backbones.families import Anatomy, head_modules
+from peft_struct.backbones.families import Anatomy, head_modules, require_tunable
 
 DEFAULT_RANK = 8
 
@@ -13,6 +13,7 @@ def lora_config(model: nn.Module, task_type: str | None, rank: int = DEFAULT_RAN
 
     peft has no default targets for PLBART, and leaves T5's and BART's classification head untrained.
     """
+    require_tunable(model)
     return LoraConfig(
         task_type=task_type,
         r=rank,

@@ -10,9 +10,9 @@ import torch
 from peft.tuners.tuners_utils import BaseTuner, BaseTunerLayer
 from torch import Tensor, nn
 
-from peft_struct.backbones.families import Anatomy, head_modules
+from peft_struct.backbones.families import Anatomy, head_modules, require_tunable
 from peft_struct.errors import InputError
-from peft_struct.methods.upstream import caller_drops_heads
+from peft_struct.methods.upstream import load_as_usual, load_strictly
 
 _ADAPTERS = "peft_struct_adapters"
 
@@ -86,18 +86,19 @@ class Tuner(BaseTuner):
         return layer
 
     def _prepare_adapter_config(self, peft_config: Any, model_config: dict[str, Any]) -> Any:
+        require_tunable(self.model)
         peft_config.agree_with(self.model)
         saved = dict.fromkeys([*(peft_config.modules_to_save or ()), *head_modules(self.model)])
-        if saved and caller_drops_heads():
-            raise InputError(
-                "This release of transformers would leave the adapter's task head untrained. "
-                "Load it with peft's PeftModel.from_pretrained, or upgrade transformers."
-            )
         peft_config.modules_to_save = list(saved) or None
         return peft_config
 
     def _prepare_model(self, peft_config: Any, model: nn.Module) -> None:
         self._targets = set(self.targets(Anatomy(model)))
+        load_strictly(model)
+
+    def unload(self) -> nn.Module:
+        load_as_usual(self.model)
+        return super().unload()
 
     def _check_target_module_exists(self, peft_config: Any, key: str) -> bool:
         return key in self._targets

@@ -1,8 +1,8 @@
 """Every use of a private part of peft or transformers, other than the tuner hooks in `tuner.py`."""
 
 import inspect
+import re
 import sys
-import traceback
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from typing import Any
@@ -10,6 +10,11 @@ from typing import Any
 from peft import mapping
 from torch import Tensor, nn
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+
+from peft_struct.errors import InputError
+
+_ADAPTER_NAME = re.compile(r"peft_struct_adapters\.([^.]+)\.")
+Prompts = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def register_method(config_class: Any, tuner_class: Any) -> None:
@@ -19,14 +24,22 @@ def register_method(config_class: Any, tuner_class: Any) -> None:
     mapping.PEFT_TYPE_TO_PREFIX_MAPPING[config_class.method] = tuner_class.prefix
 
 
-def caller_drops_heads() -> bool:
-    """Whether we run inside a `load_adapter` of transformers that, like 5.17's, skips `modules_to_save`."""
-    return any(
-        frame.f_globals.get("__name__") == "transformers.integrations.peft"
-        and frame.f_code.co_name == "load_adapter"
-        and "adapter_state_dict_load_map" not in frame.f_code.co_names
-        for frame, _ in traceback.walk_stack(None)
-    )
+def load_strictly(model: nn.Module) -> None:
+    """Make transformers' `load_adapter` on `model` refuse an adapter of ours that lacks a tensor."""
+    vars(model)["_load_pretrained_model"] = _load_whole
+
+
+def load_as_usual(model: nn.Module) -> None:
+    vars(model).pop("_load_pretrained_model", None)
+
+
+def _load_whole(model: Any, *args: Any, **kwargs: Any) -> Any:
+    """`expected_keys` are the parameters of the adapter that is being loaded, and name it."""
+    report, *rest = type(model)._load_pretrained_model(model, *args, **kwargs)
+    names = {match[1] for key in kwargs.get("expected_keys") or () if (match := _ADAPTER_NAME.search(key))}
+    if missing := [key for key in report.missing_keys if not names.isdisjoint(key.split("."))]:
+        raise InputError(f"The adapter lacks {len(missing)} of its tensors, such as {min(missing)}.")
+    return report, *rest
 
 
 class SiteConfig:
@@ -91,14 +104,15 @@ def checkpoint_keyword(stack: nn.Module, keyword: str) -> None:
             vars(module)["_gradient_checkpointing_func"] = _PositionalCheckpoint(checkpoint, keyword)
 
 
-def name_arguments(model: nn.Module, names: tuple[str, ...]) -> None:
+def name_arguments(model: nn.Module, names: tuple[str, ...], prompts: Prompts | None = None) -> None:
     """Put `names` into the signature of `model.forward`, which already takes any keyword.
 
     Trainer drops the columns that it does not find there, and `generate` rejects such arguments. The
     model gets a subclass, since a `forward` set on the instance would stay bound to it in every replica.
+    `prompts` rewrites the keyword arguments of `generate`.
     """
     original: Any = type(model)
-    model.__class__ = _naming(original, names)
+    model.__class__ = _naming(original, names, prompts)
     _update_dispatched(model)
 
 
@@ -114,13 +128,13 @@ def _update_dispatched(model: nn.Module) -> None:
 
 
 @cache
-def _naming(original: Any, names: tuple[str, ...]) -> Any:
+def _naming(original: Any, names: tuple[str, ...], prompts: Prompts | None) -> Any:
     @wraps(original.forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return original.forward(self, *args, **kwargs)
 
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
-        return _blank, (original, names), self.__getstate__()
+        return _blank, (original, names, prompts), self.__getstate__()
 
     signature = inspect.signature(original.forward)
     *own, rest = signature.parameters.values()
@@ -128,8 +142,17 @@ def _naming(original: Any, names: tuple[str, ...]) -> Any:
     forward.__signature__ = signature.replace(parameters=[*own, *added, rest])  # type: ignore[attr-defined]
     # transformers and peft look a class up by its name and module.
     members = {"forward": forward, "__reduce_ex__": reduce, "__module__": original.__module__}
+    if prompts is not None:
+
+        @wraps(original.generate)
+        def generate(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+            if args and kwargs.get("labels") is not None:
+                args, kwargs = args[1:], {**kwargs, "input_ids": args[0]}
+            return original.generate(self, *args, **prompts(kwargs))
+
+        members["generate"] = generate
     return type(original)(original.__name__, (original,), members)
 
 
-def _blank(original: Any, names: tuple[str, ...]) -> Any:
-    return object.__new__(_naming(original, names))
+def _blank(*recipe: Any) -> Any:
+    return object.__new__(_naming(*recipe))

@@ -12,13 +12,16 @@ from tests.tiny import put_in_hub_cache
 
 @pytest.fixture
 def hub(monkeypatch):
-    """A local stand-in for the Hub that answers every request with `hub.status`, or hangs up on None."""
+    """A local stand-in for the Hub that answers every request with `hub.status`, or hangs up on None.
+
+    Before that, it gives the statuses in `hub.first`.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             server.requests.append(self.path)
-            if server.status:
-                self.send_response(server.status)
+            if status := server.first.pop() if server.first else server.status:
+                self.send_response(status)
                 self.send_header("Content-Length", "0")
                 self.end_headers()
 
@@ -26,7 +29,8 @@ def hub(monkeypatch):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.requests = []
+    server.requests, server.first = [], []
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     address = f"http://127.0.0.1:{server.server_port}"
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(checkpoints, "hf_hub_url", lambda name, file, revision: f"{address}/{name}/{file}")
@@ -61,7 +65,7 @@ def test_an_uncached_model_offline_is_one_line(tmp_path):
         load_backbone("plbart", "SEQ_2_SEQ_LM", cache_dir=tmp_path)
 
 
-@pytest.mark.parametrize(("status", "cause"), [(404, "no such model"), (503, "503"), (None, "be reached")])
+@pytest.mark.parametrize(("status", "cause"), [(404, "no such model"), (None, "be reached")])
 def test_the_hub_is_asked_once(status, cause, hub, tmp_path):
     hub.status = status
     with pytest.raises(InputError, match=f"cannot fetch uclanlp/plbart-base .*{cause}"):
@@ -98,3 +102,12 @@ def test_wrong_folders_are_named(tmp_path):
     (tmp_path / "adapter_config.json").write_text("{}")
     with pytest.raises(InputError, match="holds an adapter"):
         locate(tmp_path)
+
+
+@pytest.mark.parametrize("busy", [429, 503])
+def test_a_busy_hub_is_asked_again(busy, hub, tmp_path):
+    hub.first, hub.status = [busy, busy], 200
+    assert locate("plbart", cache_dir=tmp_path, token=False).name == ALIASES["plbart"]
+    hub.status = busy
+    with pytest.raises(InputError, match=f"the Hub answered {busy}"):
+        locate("plbart", cache_dir=tmp_path, token=False)

@@ -48,7 +48,8 @@ class InputGraphLayer(HookedLayer):
             self.hook(model.get_submodule(path), partial(self.supply, reads_source))
         for site, path in enumerate(input_sites(anatomy)):
             self.hook(model.get_submodule(path), partial(_receive, site))
-        name_arguments(model, (GRAPH, *COLUMNS))
+        decoder_only = model.can_generate() and not model.config.is_encoder_decoder
+        name_arguments(model, (GRAPH, *COLUMNS), _without_targets if decoder_only else None)
 
     def detach(self, model: nn.Module) -> None:
         unname_arguments(model)
@@ -154,3 +155,27 @@ def _require_unscored_prompt(module: nn.Module, args: Any, kwargs: dict[str, Any
             "On a decoder-only model the graph may cover only the prompt, whose labels must be -100. "
             "Use GraphCollator(..., task_type='CAUSAL_LM')."
         )
+
+
+def _without_targets(kwargs: dict[str, Any]) -> dict[str, Any]:
+    """For a decoder-only model's `generate`: from a batch with labels, its prompts, padded on the left.
+
+    `predict_with_generate` passes the batch that gives the loss, in which each target follows its prompt.
+    """
+    labels, tables = kwargs.get("labels"), kwargs.get(GRAPH)
+    if labels is None or tables is None:
+        return kwargs
+    ids, mask = kwargs["input_ids"], kwargs["attention_mask"]
+    is_prompt = mask.bool() & ((labels != -100).cumsum(1) == 0)
+    ends = ids.shape[1] - is_prompt.flip(1).int().argmax(1)
+    shifts = (ends.max() - ends)[:, None]
+    places = torch.arange(int(ends.max()), device=ids.device) - shifts
+    padding = ids[shifts.argmax(), -1]  # the padding token, or where no row is padded the end token
+    tables = tables.clone()
+    tables[..., 1] += (tables[..., 0] == LINK) * shifts.to(tables)
+    return {
+        **{name: value for name, value in kwargs.items() if name != "labels"},
+        "input_ids": torch.where(places < 0, padding, ids.gather(1, places.clamp(min=0))),
+        "attention_mask": mask.gather(1, places.clamp(min=0)) * (places >= 0),
+        GRAPH: tables,
+    }

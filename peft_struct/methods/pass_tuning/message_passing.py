@@ -52,6 +52,8 @@ class DglEdges(TorchEdges):
 @cache
 def dgl_fault(device: torch.device) -> str | None:
     """Why DGL cannot serve `device`, or None if it can."""
+    if device.type not in ("cpu", "cuda"):  # a trial would abort the process
+        return "it runs on the CPU and on CUDA only"
     try:
         loop = torch.zeros(1, dtype=torch.long, device=device)
         DglEdges(loop, loop, 1).softmax(torch.zeros(1, 1, device=device))

@@ -1,5 +1,7 @@
 """Pass-Tuning's tuner: one of the two graph encoders, and LoRA beside it if asked for."""
 
+from typing import Any
+
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 
@@ -11,6 +13,7 @@ from peft_struct.methods.pass_tuning.input_layer import InputGraphLayer, input_s
 from peft_struct.methods.pass_tuning.low_rank import LowRankLinear, add_low_rank, require_plain_layers
 from peft_struct.methods.pass_tuning.message_passing import edge_backend
 from peft_struct.methods.pass_tuning.prefix_encoder import GraphPrefix
+from peft_struct.methods.prefixing.layer import PrefixLayer
 from peft_struct.methods.prefixing.tuner import PrefixTuner
 
 
@@ -38,8 +41,29 @@ class PassTuningModel(PrefixTuner):
             (InputGraphLayer.of(self.model) or InputGraphLayer(self.model)).add(name, encoder)
         else:
             super().adapt(config, name, path)
+            self._share_exemplar(config, name)
         if config.lora_rank:
             add_low_rank(self.model, name, config.lora_rank)
+
+    def _share_exemplar(self, config: PassTuningConfig, name: str) -> None:
+        """An adapter made from another's config starts from its exemplar.
+
+        Copying the parameters then copies the adapter, as trl does to make DPO's reference.
+        """
+        layer: Any = PrefixLayer.of(self.model)
+        adapters = layer.peft_struct_adapters
+        unfrozen = {**config.to_dict(), "inference_mode": None}
+        alike = [
+            other
+            for other in adapters
+            if other != name and {**adapters[other].config.to_dict(), "inference_mode": None} == unfrozen
+        ]
+        if alike:
+            twin = max(
+                alike, key=lambda other: (adapters[other].config is config, other in layer.active_adapters)
+            )
+            for key, buffer in adapters[twin].named_buffers():
+                adapters[name].get_buffer(key).copy_(buffer)
 
     def delete_adapter(self, adapter_name: str) -> None:
         active = [name for name in self.active_adapters if name != adapter_name]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import Anatomy, require_tunable
 from peft_struct.methods.lora import DEFAULT_RANK
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
 from peft_struct.methods.pass_tuning.model import graph_encoder
@@ -18,6 +18,7 @@ def plus_config(model: nn.Module, task_type: str, **settings: Any) -> PassTuning
     `settings` are those of `PassTuningConfig`, such as `graph="exemplar"` for input that is not code.
     On a backbone too small for that, the rank is 1.
     """
+    require_tunable(model)
     config = PassTuningConfig(task_type=task_type, **{"graph": "input", "projection_rank": 16, **settings})
     with torch.random.fork_rng(devices=[]):
         graph_size = sum(parameter.numel() for parameter in graph_encoder(config, model).parameters())

@@ -22,6 +22,8 @@ class PrefixLayer(HookedLayer):
         anatomy = Anatomy(model)
         for path in dict.fromkeys([anatomy.trunk, *anatomy.stacks]):
             self.hook(model.get_submodule(path), self.supply)
+        if hasattr(model.get_submodule(anatomy.trunk), "rotary_emb"):
+            self.hook(model.get_submodule(anatomy.trunk), _count_from_first_token)
         for site, path in enumerate(anatomy.sites):
             redirect(model.get_submodule(path), site)
 
@@ -57,3 +59,25 @@ class PrefixLayer(HookedLayer):
             kept = (adapters, self())
             setattr(cache, PREFIXES, kept)
         return kept[1]
+
+
+def _count_from_first_token(
+    module: nn.Module, args: Any, kwargs: dict[str, Any]
+) -> tuple[Any, dict[str, Any]]:
+    """Leave padding out of rotary positions, as `generate` does.
+
+    Alone, the model sees only distances, so a shift changes nothing. A prefix stays where it is.
+    """
+    mask: Any = kwargs.get("attention_mask", args[1] if len(args) > 1 else None)
+    if (
+        not kwargs[PREFIXES]
+        or len(args) > 2
+        or kwargs.get("position_ids") is not None
+        or getattr(mask, "ndim", 0) != 2
+    ):
+        return args, kwargs
+    inputs = next(
+        each for each in (*args[:1], kwargs.get("input_ids"), kwargs.get("inputs_embeds")) if each is not None
+    )
+    positions = (mask.long().cumsum(1) - 1).clamp(min=0)
+    return args, {**kwargs, "position_ids": positions[:, -inputs.shape[1] :]}
