@@ -28,7 +28,7 @@ from peft_struct.methods.pass_tuning.input_encoder import BatchGraph
 from peft_struct.methods.pass_tuning.message_passing import dgl_fault
 from peft_struct.methods.pass_tuning.model import graph_encoder
 from peft_struct.running.memory import PeakMemory
-from peft_struct.running.precision import autocast, place
+from peft_struct.running.precision import autocast, move_to_device
 from peft_struct.tasks import Example
 from peft_struct.tasks.collation import Collator, Row, encode_example
 from peft_struct.tasks.functions import strip_documentation
@@ -99,7 +99,7 @@ def generation(model: Any, batch: Callable[[], Any], precision: str, repeats: in
 
 
 def compare(label: str, base: Any, work: Workload, precision: str, options: argparse.Namespace) -> None:
-    place(base.requires_grad_(False), precision, DEVICE)
+    move_to_device(base.requires_grad_(False), precision, DEVICE)
     bare = generation(base, partial(work.batch, False), precision, options.repeats)
     costs = {}
     for name in dict.fromkeys(["lora", *options.methods]):

@@ -12,10 +12,10 @@ from click.core import ParameterSource
 
 from caps_pretrain.targets import OBJECTIVES, annotate, annotate_all, resolve_objective
 from caps_pretrain.training.settings import DEFAULT_BACKBONE, PRESETS, SCHEDULES, SWITCH_UNITS, TRAINABLE
-from peft_struct.analysis import MAX_SOURCE_BYTES, language_of
+from peft_struct.analysis import MAX_SOURCE_BYTES, decode_source, language_of, resolve_language
 from peft_struct.bench.settings import PRECISIONS
 from peft_struct.cli import PlainGroup
-from peft_struct.cli.options import launched
+from peft_struct.cli.options import device, launched
 from peft_struct.errors import InputError
 
 _ABSTRACT_NAMES = click.option(
@@ -93,15 +93,12 @@ def annotate_command(file: str, objective: str | None, language: str | None, abs
     if len(raw) > MAX_SOURCE_BYTES:
         raise InputError(f"{name}: over the limit of {MAX_SOURCE_BYTES:,} bytes")
     try:
-        code = raw.decode("utf-8-sig")
+        code = decode_source(raw, resolve_language(language)).removeprefix("\ufeff")
         if objective:
             text = annotate(code, language, objective, abstract_names=abstract_names)
         else:
             targets = annotate_all(code, language, abstract_names=abstract_names)
             text = "\n".join(f"== {each} ==\n{target.rstrip()}\n" for each, target in targets.items())
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}, line {line}: not UTF-8 text; save the file as UTF-8") from None
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if sys.stdout.isatty():
@@ -142,8 +139,9 @@ def build_command(sources: tuple[str, ...], out: Path, **options: Any) -> None:
 @_setting("--max-length", "Most subwords in an input or a target.", type=int)
 @_setting("--eval-rows", "Held-out functions scored for each objective and language.", type=int)
 @_setting("--eval-every", "Steps between evaluations.", type=int)
-@_setting("--precision", "auto is bfloat16 where the hardware has it.", type=click.Choice(PRECISIONS))
+@_setting("--precision", "auto is a half precision where the hardware has it.", type=click.Choice(PRECISIONS))
 @_setting("--seed", "For the order of functions, noise and dropout.", type=int)
+@device
 @click.option("--checkpoint-seconds", default=300.0, help="How often the state is saved for resuming.")
 @_corpus_options
 def train_command(sources: tuple[str, ...], out: Path, **options: Any) -> None:

@@ -13,6 +13,7 @@ from huggingface_hub import constants
 
 from caps_pretrain import cli as caps_pretrain
 from peft_struct import cli as peft_struct
+from tests.options import override
 from tests.tiny import put_in_hub_cache, save_tiny
 
 ROOT = Path(__file__).parents[1]
@@ -26,7 +27,7 @@ STAND_INS = {
     "microsoft/codebert-base": "roberta",
 }
 PROGRAMS = {"peft-struct": peft_struct.main, "caps-pretrain": caps_pretrain.main}
-# Added to a documented command, to keep it short. The last of two equal options counts.
+# Added to a documented command, to keep it short.
 SHORT_RUN = "--max-steps 1 --limit 4 --batch-size 2 --source-length 24 --target-length 4"
 SHORTENED = {
     "peft-struct bench": SHORT_RUN,
@@ -123,7 +124,7 @@ def test_the_commands_run(page, project):
         short = SHORTENED.get(" ".join(words[:2]), "").split()
         if "corpus" in words[2:3]:
             short = short[:-2]  # it is built already
-        result = CliRunner().invoke(program, arguments + short, input=text, catch_exceptions=False)
+        result = CliRunner().invoke(program, override(arguments + short), input=text, catch_exceptions=False)
         assert result.exit_code == 0, (words, result.output)
 
 

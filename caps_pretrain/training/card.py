@@ -1,6 +1,5 @@
 """The model card of a finished run."""
 
-from pathlib import Path
 from typing import Any
 
 from caps_pretrain.training.examples import prompt
@@ -10,7 +9,7 @@ from caps_pretrain.training.settings import DENOISING
 def model_card(record: dict[str, Any]) -> str:
     """It names no file, folder or function of the corpus, so that it can be published as it is."""
     settings = record["settings"]
-    on_hub = not Path(settings["backbone"]).is_absolute()
+    on_hub = not settings["backbone"].startswith("local:")
     backbone = f"`{settings['backbone']}`" if on_hub else "A local checkpoint"
     functions = ", ".join(f"{count:,} {language}" for language, count in record["functions"].items())
     prompts = [f"`{prompt(name, 'CODE')}`" for name in settings["objectives"] if name != DENOISING]

@@ -27,6 +27,14 @@ def target_of(function: Mapping[str, Any], objective: str) -> str:
     return function["code" if objective == DENOISING else objective.replace("-", "_")]
 
 
+def can_write(codec: Codec, function: Mapping[str, Any], objective: str) -> bool:
+    """Only denoising writes a program. In the other targets, white space merely parts the words."""
+    target = target_of(function, objective)
+    if objective == DENOISING:
+        return codec.can_write(target, function["language"])
+    return codec.can_write(" ".join(target.split()))
+
+
 class Encoder:
     """`codecs` has one for each language, since PLBART marks the language with a token."""
 
@@ -38,7 +46,7 @@ class Encoder:
         """None if the tokenizer cannot write the target, or if even the first statement is too long."""
         language, code, target = function["language"], function["code"], target_of(function, objective)
         codec = self.codecs[language]
-        if not codec.can_write(target):
+        if not can_write(codec, function, objective):
             return None
 
         def whole(code: str, target: str) -> tuple[list[int], list[int]] | None:

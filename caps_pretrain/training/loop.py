@@ -67,8 +67,7 @@ def optimize(
             raise InputError(
                 f"training diverged at step {step}; lower --learning-rate, and use another --out"
             )
-        history.losses.append(loss)
-        history.seconds += time.monotonic() - stepped
+        history.add_step(loss, time.monotonic() - stepped, is_first=step == start + 1)
         batches, skipped = shares.step_rows(step - 1)
         log["cut"].append(sum(row.cut for rows in batches for row in rows))
         log["skipped"].append(skipped)
@@ -96,6 +95,7 @@ def optimize(
             accumulation=settings.accumulation,
             max_grad_norm=1.0,
             device=ranks.device,
+            loss_scale=history.loss_scale if settings.precision == "float16" else None,
         )
     return history
 

@@ -17,8 +17,9 @@ from caps_pretrain.training.card import model_card
 from caps_pretrain.training.loop import optimize
 from caps_pretrain.training.settings import DEFAULT_BACKBONE, resolve_settings
 from caps_pretrain.training.setup import Setup
-from peft_struct.backbones.checkpoints import locate
+from peft_struct.backbones.checkpoints import locate, public_name
 from peft_struct.errors import InputError
+from peft_struct.files import share_mode
 from peft_struct.running.hardware import hardware, versions
 from peft_struct.running.precision import resolve_precision
 from peft_struct.running.progress import Monitor
@@ -38,6 +39,7 @@ def pretrain(
     preset: str = "standard",
     corpus_options: Mapping[str, Any] | None = None,
     checkpoint_seconds: float = 300,
+    device: str = "auto",
     quiet: bool = False,
     **changes: Any,
 ) -> dict[str, Any]:
@@ -48,20 +50,22 @@ def pretrain(
         preset: `standard` or `paper`.
         corpus_options: Keyword arguments of `build_corpus`.
         checkpoint_seconds: How often the state is saved for resuming.
+        device: `cpu`, `cuda`, `mps`, or `auto` for the accelerator if there is one.
         changes: Fields of `Settings` that are to differ from the preset's.
 
     Returns:
         The content of OUT/pretraining.json.
     """
     settings = resolve_settings(preset, **changes)
-    out, ranks = Path(out), Ranks()
+    out, ranks = Path(out), Ranks(device)
     monitor = Monitor(quiet=quiet or not ranks.is_first)
-    settings = replace(settings, precision=resolve_precision(settings.precision, ranks.device))
     ranks.first(lambda: require_ours(out, RECORD))
     checkpoint = ranks.first(lambda: locate(backbone))
+    precision = ranks.first(lambda: resolve_precision(settings.precision, ranks.device, checkpoint.name))
+    settings = replace(settings, precision=precision)
     corpus = ranks.first(lambda: _corpus(sources, out, corpus_options or {}, quiet))
     digest = hashlib.sha256(json.dumps(corpus.record, sort_keys=True).encode()).hexdigest()[:16]
-    wanted = {"backbone": checkpoint.name, "corpus": digest, **asdict(settings)}
+    wanted = {"backbone": public_name(checkpoint.name), "corpus": digest, **asdict(settings)}
 
     with ExitStack() as held:
         ranks.first(lambda: held.enter_context(claim(out, RECORD)))
@@ -116,6 +120,8 @@ def _stored_record(out: Path, wanted: dict[str, Any]) -> dict[str, Any] | None:
     if not (out / RECORD).exists():
         return None
     record = read_json(out / RECORD, FORMAT_VERSION, ("finished", "settings", "log"))
+    # A folder from an earlier release has the backbone's path.
+    record["settings"]["backbone"] = public_name(record["settings"]["backbone"])
     require_same(out, record["settings"], wanted)
     return record
 
@@ -126,6 +132,7 @@ def _save_model(setup: Setup, record: dict[str, Any], out: Path) -> None:
         setup.model.save_pretrained(staged)
         setup.tokenizer.save_pretrained(staged)
         (staged / "README.md").write_text(model_card(record), encoding="utf-8")
+        share_mode(staged / "README.md")
         # A folder counts as a model once it has config.json, so that goes last.
         for file in sorted(staged.iterdir(), key=lambda file: file.name == "config.json"):
             file.replace(out / file.name)

@@ -6,7 +6,7 @@ import numpy as np
 
 from caps_pretrain.corpus import Corpus
 from caps_pretrain.masking import mask_id
-from caps_pretrain.training.examples import Encoder, target_of
+from caps_pretrain.training.examples import Encoder, can_write
 from caps_pretrain.training.schedule import Schedule
 from caps_pretrain.training.settings import DENOISING, Settings
 from peft_struct.backbones.checkpoints import Checkpoint
@@ -58,7 +58,7 @@ class Setup:
     def _require_usable(self, backbone: str, objective: str, language: str, length: int) -> None:
         rows, noise = self.train[language], np.random.default_rng(0)
         sample = [rows[int(number)] for number in noise.permutation(len(rows))[:_CHECKED_ROWS]]
-        lost = sum(not self.encoder.codecs[language].can_write(target_of(row, objective)) for row in sample)
+        lost = sum(not can_write(self.encoder.codecs[language], row, objective) for row in sample)
         if 2 * lost > len(sample):
             raise InputError(
                 f"the tokenizer of {backbone} cannot write {lost} of {len(sample)} sampled {objective} "

@@ -1,16 +1,18 @@
 """The adapter folder: trained weights, and a card with all else that prediction needs."""
 
 import io
+import warnings
 from contextlib import redirect_stderr
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import PeftModel
+from peft import PeftModel, get_peft_model_state_dict
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
+from peft_struct.backbones.checkpoints import public_name
 from peft_struct.backbones.families import head_modules
 from peft_struct.bench.backbone import Backbone
 from peft_struct.bench.methods import METHODS
@@ -18,9 +20,11 @@ from peft_struct.bench.settings import Settings
 from peft_struct.errors import InputError
 from peft_struct.running.storage import read_json, write_json, writing
 from peft_struct.tasks import Task
+from peft_struct.tasks.columns import parse_columns
+from peft_struct.tasks.tables import column_digest
 
 CARD = "peft_struct.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 WEIGHTS = {
     "head": "head.safetensors",
     "everything": "model.safetensors",
@@ -30,7 +34,10 @@ WEIGHTS = {
 
 @dataclass(frozen=True)
 class Card:
-    """`training` is None until the weights are whole: writing it is what finishes an adapter."""
+    """`training` is None until the weights are whole: writing it is what finishes an adapter.
+
+    The folder may be published, so a card holds no path, and no name from the data but those of its classes.
+    """
 
     backbone: str
     backbone_fingerprint: str
@@ -42,9 +49,15 @@ class Card:
     settings: dict[str, Any]
     data_hashes: dict[str, str]
     training: dict[str, Any] | None = None
+    format_version: int = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
-        write_json(folder / CARD, {"format_version": FORMAT_VERSION, **asdict(self)})
+        write_json(folder / CARD, asdict(self))
+
+    @property
+    def language_codes(self) -> str | None:
+        """Version 1 gave every PLBART checkpoint the language tokens of plbart-base."""
+        return "base" if self.format_version == 1 else None
 
     @classmethod
     def read(cls, folder: Path) -> "Card":
@@ -65,6 +78,16 @@ class Card:
         return card
 
 
+def public_settings(settings: Settings) -> dict[str, Any]:
+    """Settings as a card holds them."""
+    columns = {part: column_digest(name) for part, name in parse_columns(settings.columns).items()}
+    return asdict(settings) | {
+        "backbone": public_name(settings.backbone),
+        "data": None,
+        "columns": columns or None,
+    }
+
+
 def head_parameters(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
     heads = head_modules(model)
     return {
@@ -77,6 +100,10 @@ def save_weights(folder: Path, method: str, model: Any, tokenizer: Any) -> int:
     trains = METHODS[method].trains
     with writing(folder):
         if trains == "adapter":
+            config = model.active_peft_config
+            if (name := public_name(config.base_model_name_or_path)) != config.base_model_name_or_path:
+                config.base_model_name_or_path = model.get_base_model().name_or_path = name
+                model.config.name_or_path = ""  # the Hub takes a card's base model only if it has that model
             # No method changes the embeddings, and peft would ask the Hub whether this one did.
             model.save_pretrained(folder, save_embedding_layers=False)
         elif trains == "everything":
@@ -105,7 +132,7 @@ def load_trained(folder: Path, card: Card, backbone_name: str | None = None) -> 
     with torch.random.fork_rng(devices=[]):
         # A frozen layer that the checkpoint lacks, such as BERT's pooler, must be drawn as in training.
         torch.default_generator.manual_seed(card.seed)
-        backbone = Backbone.load(name, card.task, card.task_type)
+        backbone = Backbone.load(name, card.task, card.task_type, card.language_codes)
     if backbone.fingerprint() != card.backbone_fingerprint:
         raise InputError(
             f"{name} has other weights than the backbone that {folder} was trained on ({card.backbone}); "
@@ -141,10 +168,19 @@ def _load_adapter(model: Any, folder: Path) -> PeftModel:
     if not (folder / "adapter_config.json").is_file():
         raise InputError(f"{folder / 'adapter_config.json'} is missing")
     try:
-        return PeftModel.from_pretrained(model, str(folder), is_trainable=True, torch_device="cpu")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Found missing adapter keys")  # an error below
+            adapted = PeftModel.from_pretrained(model, str(folder), is_trainable=True, torch_device="cpu")
     except InputError:
         raise
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(
             f"cannot load the adapter in {folder}: {' '.join(str(error).split())[:300]}"
         ) from error
+    with safe_open(folder / WEIGHTS["adapter"], framework="pt") as file:
+        unfit = {*get_peft_model_state_dict(adapted, save_embedding_layers=False)} ^ {*file.offset_keys()}
+    if unfit:  # for its own methods peft only warns, and goes on with untrained weights
+        raise InputError(
+            f"the adapter in {folder} lacks {len(unfit)} tensors or has others, such as {min(unfit)}"
+        )
+    return adapted

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, AutoConfig
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING, PreTrainedConfig
 
-from peft_struct.backbones.checkpoints import locate
 from peft_struct.backbones.codec import Codec
 from peft_struct.backbones.families import head_modules
 from peft_struct.backbones.loading import load_backbone
@@ -20,15 +19,10 @@ from peft_struct.tasks.graph_collator import default_cache
 FINGERPRINT_VALUES = 64
 
 
-def choose_task_type(name: str, task: Task) -> str:
-    """peft's name for how the backbone `name` does `task`."""
+def choose_task_type(config: PreTrainedConfig, task: Task) -> str:
+    """peft's name for how a backbone does `task`."""
     if task.kind != "generation":
         return "SEQ_CLS"
-    checkpoint = locate(name)
-    try:
-        config = AutoConfig.from_pretrained(checkpoint.name, **checkpoint.options)
-    except (OSError, ValueError):
-        return "SEQ_2_SEQ_LM"  # loading the model says what is wrong with it
     causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and type(config) not in MODEL_FOR_MASKED_LM_MAPPING
     return "CAUSAL_LM" if causal and not config.is_encoder_decoder else "SEQ_2_SEQ_LM"
 
@@ -41,13 +35,14 @@ class Backbone:
     task_type: str
 
     @classmethod
-    def load(cls, name: str, task: Task, task_type: str) -> "Backbone":
+    def load(cls, name: str, task: Task, task_type: str, language_codes: str | None = None) -> "Backbone":
         model, tokenizer = load_backbone(
             name,
             task_type,
             num_labels=len(task.labels) or None,
             source_language=task.source_language,
             target_language=task.target_language,
+            language_codes=language_codes,
         )
         return cls(model, tokenizer, task, task_type)
 

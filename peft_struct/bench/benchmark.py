@@ -10,7 +10,7 @@ from typing import Any
 
 from peft_struct.backbones.checkpoints import locate
 from peft_struct.bench.experiment import Experiment, announce, prepare
-from peft_struct.bench.layout import PREDICTIONS, RESULTS, run_folder, tuning_folder
+from peft_struct.bench.layout import RESULTS, error_file, predictions_name, run_folder, tuning_folder
 from peft_struct.bench.methods import DEFAULT_METHODS
 from peft_struct.bench.plan import Plan, plan_benchmark
 from peft_struct.bench.prediction import Outputs, Predictor, score_outputs
@@ -29,7 +29,6 @@ from peft_struct.tasks.local_names import rename_variables
 
 Record = dict[str, Any]
 
-TRACEBACK = "error.txt"
 # Present in every run, so that a reader need not ask whether it failed.
 _UNMEASURED = dict.fromkeys(
     (
@@ -52,6 +51,7 @@ def run_benchmark(
     seeds: int = 1,
     tune: bool = False,
     rename: bool = False,
+    samples: bool = False,
     out: str | Path | None = None,
     quiet: bool = False,
 ) -> tuple[Path, list[Record]]:
@@ -59,8 +59,9 @@ def run_benchmark(
 
     Returns the folder and the runs asked for, as results.json has them. A run that fails raises
     nothing: its `status` says so. With `rename`, each run is also scored with other local names.
+    With `samples`, the report quotes test rows even where they are your own.
     """
-    ranks = Ranks()
+    ranks = Ranks(options.device)
     monitor = Monitor(quiet=quiet or not ranks.is_first)
     ranks.each(lambda: locate(options.backbone))
     plan = ranks.each(
@@ -80,7 +81,7 @@ def run_benchmark(
         runs = []
         for number, (method, seed) in enumerate(plan.runs, 1):
             runs.append(grid.run(method, seed, f"[{number}/{len(plan.runs)}] {method}"))
-        ranks.first(lambda: write_report(plan.folder))
+        ranks.first(lambda: write_report(plan.folder, samples=samples))
     return plan.folder, runs
 
 
@@ -117,7 +118,7 @@ class _Grid:
             self._monitor.heading = f"{heading}, seed {seed}:"
             return self._test(method, seed, run["learning_rate"], folder)
 
-        outcome = self._attempt(work, folder)
+        outcome = self._attempt(work, folder.name)
         return self._with_renamed(
             self._record("runs", identity, run | outcome, f"{heading}, seed {seed}:"), heading
         )
@@ -134,12 +135,16 @@ class _Grid:
         ranks, rows = self._ranks, self._experiment.data.test
         training = fit(self._experiment, method, seed, rate, folder)
         with PeakMemory(ranks.device) as memory:
-            outputs, metrics = self._evaluate(folder, rows)
+            outputs, metrics = self._evaluate(folder, rows, timed=True)
             peak = max(ranks.gather(memory.bytes))
-        ranks.first(lambda: _write_predictions(folder, rows, outputs))
+        ranks.first(
+            lambda: _write_predictions(self._plan.folder / predictions_name(folder.name), rows, outputs)
+        )
         measured = {
             **training,
             "metrics": metrics,
+            "predictions": predictions_name(folder.name),
+            "outputs": outputs.counts,
             "train_peak_memory_bytes": training["peak_memory_bytes"],
             "peak_memory_bytes": max(peak, training["peak_memory_bytes"]),
             "predict_examples_per_second": len(rows) / outputs.seconds,
@@ -147,8 +152,12 @@ class _Grid:
         }
         return ranks.first(lambda: measured)
 
-    def _evaluate(self, folder: Path, rows: list[Example]) -> tuple[Outputs, dict[str, float]]:
-        outputs = self._ranks.each(lambda: Predictor(folder, self._ranks))(rows, self._monitor)
+    def _evaluate(
+        self, folder: Path, rows: list[Example], timed: bool = False
+    ) -> tuple[Outputs, dict[str, float]]:
+        backbone = self._experiment.settings.backbone
+        predictor = self._ranks.each(lambda: Predictor(folder, self._ranks, backbone=backbone))
+        outputs = predictor(rows, self._monitor, warm_up=timed)
         return outputs, self._ranks.first(lambda: score_outputs(self._experiment.task, outputs, rows))
 
     def _tuned(self, method: str, heading: str) -> float:
@@ -178,7 +187,7 @@ class _Grid:
             fit(self._experiment, method, 0, rate, folder)
             return {"metrics": self._evaluate(folder, self._experiment.data.validation)[1]}
 
-        trial = {**identity, **self._attempt(work, folder), "chosen": False}
+        trial = {**identity, **self._attempt(work, f"{tuning_folder(method)}-{rate!r}"), "chosen": False}
         return self._record("tuning", identity, trial, f"{self._monitor.heading} validation")
 
     def _keep_only(self, method: str, rate: float) -> None:
@@ -186,11 +195,12 @@ class _Grid:
             self._plan.folder / name for name in (tuning_folder(method), run_folder(method, 0))
         )
         if (trials / repr(rate)).exists():
-            shutil.rmtree(first_run, ignore_errors=True)  # at most the traceback of a failed search
+            shutil.rmtree(first_run, ignore_errors=True)
             (trials / repr(rate)).replace(first_run)
         shutil.rmtree(trials, ignore_errors=True)
 
-    def _attempt(self, work: Callable[[], Record], folder: Path) -> Record:
+    def _attempt(self, work: Callable[[], Record], name: str) -> Record:
+        log = error_file(self._plan.folder, name)
         try:
             measured = work()
         except OSError:
@@ -199,9 +209,9 @@ class _Grid:
             if self._ranks.count > 1 and not isinstance(error, RunError | InputError):
                 raise  # the other ranks have not heard of it, and only the launcher can stop them
             details = traceback.format_exc()
-            self._ranks.first(lambda: _write_traceback(folder, details))
+            self._ranks.first(lambda: _write_traceback(log, details))
             return {"status": "failed", "error": describe(error), "metrics": {}}
-        self._ranks.first(lambda: (folder / TRACEBACK).unlink(missing_ok=True))
+        self._ranks.first(lambda: log.unlink(missing_ok=True))
         return {"status": "finished", "error": None, **measured}
 
     def _record(self, part: str, identity: Record, entry: Record, heading: str) -> Record:
@@ -223,19 +233,21 @@ def _find(entries: list[Record], identity: Record) -> Record | None:
     return next((entry for entry in entries if identity.items() <= entry.items()), None)
 
 
-def _write_predictions(folder: Path, rows: list[Example], outputs: Outputs) -> None:
-    with replacing(folder / PREDICTIONS) as partial, partial.open("w", encoding="utf-8") as file:
-        for row, value in zip(rows, outputs.values, strict=True):
+def _write_predictions(path: Path, rows: list[Example], outputs: Outputs) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
+        for row, value, unfinished in zip(rows, outputs.values, outputs.unfinished, strict=True):
             record = {
                 "source": row.source,
                 "second": row.second,
                 "reference": row.target,
                 "prediction": value,
+                "unfinished": unfinished,
             }
             file.write(json.dumps(record) + "\n")
 
 
-def _write_traceback(folder: Path, details: str) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    with replacing(folder / TRACEBACK) as partial:
+def _write_traceback(path: Path, details: str) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path) as partial:
         partial.write_text(details, encoding="utf-8")

@@ -4,7 +4,8 @@ import sys
 from dataclasses import dataclass, replace
 from typing import Any
 
-from peft_struct.backbones.families import Anatomy, head_modules
+from peft_struct.backbones.families import head_modules
+from peft_struct.backbones.loading import read_config, require_adaptable
 from peft_struct.bench.backbone import Backbone, choose_task_type
 from peft_struct.bench.methods import METHODS, method_for
 from peft_struct.bench.settings import Options, Settings, resolve_settings, row_limits
@@ -57,7 +58,7 @@ def load_data(
         needs_test=needs_test,
     )
     return resolve_settings(
-        options, preset, data.task, resolve_precision(options.precision, ranks.device)
+        options, preset, data.task, resolve_precision(options.precision, ranks.device, str(options.backbone))
     ), data
 
 
@@ -79,9 +80,10 @@ def prepare(
     if any(recipe.retrieval for recipe in recipes.values()):
         exemplar_snippets(data)
     asked = replace(data.task, source_length=settings.source_length, target_length=settings.target_length)
-    backbone = Backbone.load(settings.backbone, asked, choose_task_type(settings.backbone, asked))
+    config = read_config(settings.backbone)
     if any(METHODS[method].config for method in methods):
-        Anatomy(backbone.model)
+        require_adaptable(config)
+    backbone = Backbone.load(settings.backbone, asked, choose_task_type(config, asked))
     task = backbone.fitted_task()
     backbone = replace(backbone, task=task)
     notes = list(data.notes)
@@ -131,15 +133,19 @@ def prepare(
 
 
 def _unwritable_targets(backbone: Backbone, splits: dict[str, Any], name: str) -> dict[str, int]:
+    language = backbone.task.target_language
     counts = {
-        split: sum(isinstance(row.target, str) and not backbone.codec.can_write(row.target) for row in rows)
+        split: sum(
+            isinstance(row.target, str) and not backbone.codec.can_write(row.target, language) for row in rows
+        )
         for split, rows in splits.items()
     }
     lost, total = sum(counts.values()), sum(map(len, splits.values()))
     if 2 * lost > total:
         raise InputError(
             f"the tokenizer of {name} cannot write {lost:,} of the {total:,} targets of "
-            f"{backbone.task.name}; choose a backbone whose vocabulary covers them, such as codet5 or plbart"
+            f"{backbone.task.name}; it lacks some of their characters, or loses white space that is syntax. "
+            "Choose a backbone that keeps them, such as codet5"
         )
     return counts
 

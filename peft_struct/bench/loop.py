@@ -69,8 +69,7 @@ def optimize(
             raise DivergedError(
                 f"diverged at step {step}: the loss or its gradient is not finite; lower --learning-rate"
             )
-        history.losses.append(loss)
-        history.seconds += time.monotonic() - stepped
+        history.add_step(loss, time.monotonic() - stepped, is_first=step == start + 1)
         history.peak_memory_bytes = max(history.peak_memory_bytes, memory.bytes)
         update(step, f"loss {fmean(history.losses[-10:]):.3f}")
         if ranks.is_first and step < steps and time.monotonic() - saved >= experiment.checkpoint_seconds:
@@ -90,6 +89,7 @@ def optimize(
             accumulation=settings.accumulation,
             max_grad_norm=settings.max_grad_norm,
             device=ranks.device,
+            loss_scale=history.loss_scale if settings.precision == "float16" else None,
         )
     _require_convergence(history.losses, parameters, experiment.outputs)
     return history

@@ -56,13 +56,13 @@ def plan_benchmark(
     """Settle the settings and runs. A benchmark's rows are fetched from the Hub only with `download`."""
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1, not {seeds}")
-    preset, ranks = options.preset or "quick", Ranks()
+    preset, ranks = options.preset or "quick", Ranks(options.device)
     names = list(methods)
     everything = [name.strip().lower() for name in names] == ["all"]
     names = list(METHODS) if everything else resolve_methods(names)
     data = None
     if not download and options.task and options.data is None and get_task(options.task).name in BENCHMARKS:
-        precision = resolve_precision(options.precision, ranks.device)
+        precision = resolve_precision(options.precision, ranks.device, str(options.backbone))
         settings = resolve_settings(options, preset, get_task(options.task), precision)
     else:
         settings, data = load_data(options, preset, ranks)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from peft_struct.bench.experiment import Experiment
-from peft_struct.bench.layout import FORMAT_VERSION, PREDICTIONS, RESULTS, tuning_folder
+from peft_struct.bench.layout import FORMAT_VERSION, RESULTS, predictions_file, tuning_folder
 from peft_struct.bench.settings import Settings
 from peft_struct.metrics import signatures
 from peft_struct.running.hardware import hardware, versions
@@ -19,7 +19,8 @@ _KEYS = ("backbone_fingerprint", "settings", "learning_rates", "data", "runs", "
 
 def is_kept(folder: Path, run: Mapping[str, Any]) -> bool:
     """Whether a run needs no more work. Deleting its folder asks for it again."""
-    return run["status"] == "finished" and (folder / run["folder"] / PREDICTIONS).exists()
+    files = folder / run["folder"], predictions_file(folder, run)
+    return run["status"] == "finished" and all(path.exists() for path in files)
 
 
 def read_results(
@@ -65,6 +66,7 @@ def open_results(
             for part in ("runs", "tuning"):
                 results[part] = [entry for entry in results[part] if entry["method"] != method]
         results["learning_rates"][method] = rate
+    results["format_version"] = FORMAT_VERSION
     write_results(folder, results)
     return results
 

@@ -13,7 +13,8 @@ from peft_struct.bench.methods import METHODS, resolve_methods
 from peft_struct.errors import InputError
 from peft_struct.tasks import Task
 
-PRECISIONS = ("auto", "float32", "bfloat16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+DEVICES = ("auto", "cpu", "cuda", "mps")
 MIN_TRAINING_ROWS = 1000  # however short the run, the retriever has this many to choose from
 
 
@@ -70,6 +71,7 @@ class Options:
     beams: int | None = None
     num_virtual_tokens: int = 32
     precision: str = "auto"
+    device: str = "auto"
     checkpoint_seconds: float = 120
 
     def __post_init__(self) -> None:
@@ -137,6 +139,8 @@ def row_limits(options: Options, preset_name: str) -> tuple[int | None, int | No
 
 
 def resolve_settings(options: Options, preset_name: str, task: Task, precision: str) -> Settings:
+    from peft_struct.backbones.checkpoints import expand_name
+
     preset = PRESETS[preset_name]
     source_length, target_length = _for_task(preset.lengths, task) or (task.source_length, task.target_length)
     if options.max_steps or options.epochs:
@@ -145,7 +149,7 @@ def resolve_settings(options: Options, preset_name: str, task: Task, precision: 
         min_steps, epochs = preset.min_steps, _for_task(preset.epochs, task)
     limit, eval_limit = row_limits(options, preset_name)
     return Settings(
-        backbone=_backbone_name(options.backbone),
+        backbone=expand_name(options.backbone),
         task=task.name,
         data=None if options.data is None else str(Path(options.data).expanduser().resolve()),
         columns=options.columns,
@@ -166,18 +170,6 @@ def resolve_settings(options: Options, preset_name: str, task: Task, precision: 
         beams=(options.beams or preset.beams) if task.kind == "generation" else 1,
         num_virtual_tokens=options.num_virtual_tokens,
         precision=precision,
-    )
-
-
-def _backbone_name(given: str | Path) -> str:
-    """The Hub id or absolute path, found without the network so that a dry run needs none."""
-    from peft_struct.backbones.checkpoints import ALIASES
-
-    folder = Path(given).expanduser()
-    return (
-        str(folder.resolve())
-        if (folder / "config.json").is_file()
-        else ALIASES.get(str(given).lower(), str(given))
     )
 
 
@@ -204,8 +196,7 @@ def resolve_learning_rates(options: Options, settings: Settings, methods: list[s
 
 def default_folder(settings: Settings, learning_rate: object, ending: str) -> Path:
     """A folder under runs/ that is the same for the same command, and another for other settings."""
-    digest = hashlib.sha256(
-        json.dumps([asdict(settings), learning_rate], sort_keys=True).encode()
-    ).hexdigest()
+    alike = asdict(settings) | {"accumulation": 1}  # so that a run that lacked memory goes on in its folder
+    digest = hashlib.sha256(json.dumps([alike, learning_rate], sort_keys=True).encode()).hexdigest()
     name = f"{settings.task}-{Path(settings.backbone).name}-{ending}-{digest[:8]}"
     return Path("runs", re.sub(r"[^\w.]+", "-", name))

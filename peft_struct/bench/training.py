@@ -2,7 +2,7 @@
 
 import shutil
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -10,19 +10,20 @@ from typing import Any
 from peft import get_peft_model
 from transformers import set_seed
 
-from peft_struct.backbones.checkpoints import locate
-from peft_struct.bench.adapter import CARD, Card, head_parameters, save_weights
+from peft_struct.backbones.checkpoints import locate, public_name, remember
+from peft_struct.bench.adapter import CARD, Card, head_parameters, public_settings, save_weights
 from peft_struct.bench.backbone import Backbone
 from peft_struct.bench.experiment import Experiment, announce, load_data, prepare
 from peft_struct.bench.loop import DivergedError, optimize, trainable_parameters
 from peft_struct.bench.methods import method_for, resolve_methods
 from peft_struct.bench.prediction import Predictor, score_outputs
-from peft_struct.bench.settings import Options, default_folder, resolve_learning_rates
+from peft_struct.bench.settings import Options, Settings, default_folder, resolve_learning_rates
+from peft_struct.files import share_mode
 from peft_struct.retrieval import initialize_prefix
 from peft_struct.running.checkpoint import History
 from peft_struct.running.hardware import versions
 from peft_struct.running.memory import PeakMemory
-from peft_struct.running.precision import place
+from peft_struct.running.precision import move_to_device
 from peft_struct.running.progress import Monitor
 from peft_struct.running.ranks import Ranks
 from peft_struct.running.storage import claim, require_ours, require_same, require_same_inputs
@@ -47,7 +48,7 @@ def train_adapter(
     preset = options.preset or "standard"
     if options.eval_limit is None:
         options = replace(options, eval_limit=min(VALIDATION_ROWS, options.limit or VALIDATION_ROWS))
-    ranks = Ranks()
+    ranks = Ranks(options.device)
     monitor = Monitor(quiet=quiet or not ranks.is_first)
     if out is not None:
         ranks.first(lambda: require_ours(Path(out).expanduser(), CARD))
@@ -65,7 +66,11 @@ def train_adapter(
         announce(experiment)
         monitor.heading = method
         fit(experiment, method, seed, rate, folder)
-        outputs = ranks.each(lambda: Predictor(folder, ranks))(data.validation, monitor)
+        outputs = ranks.each(lambda: Predictor(folder, ranks, backbone=settings.backbone))(
+            data.validation, monitor
+        )
+        for note in outputs.notes(experiment.task):
+            monitor.note(note)
         return folder, ranks.first(lambda: score_outputs(data.task, outputs, data.validation))
 
 
@@ -73,16 +78,17 @@ def fit(experiment: Experiment, method: str, seed: int, rate: float | None, fold
     """Bring the adapter in `folder` to its end from wherever it stands. Returns its card's `training`."""
     ranks = experiment.ranks
     wanted = Card(
-        backbone=experiment.settings.backbone,
+        backbone=public_name(experiment.settings.backbone),
         backbone_fingerprint=experiment.fingerprint,
         task_type=experiment.task_type,
         task=experiment.task,
         method=method,
         seed=seed,
         learning_rate=rate,
-        settings=asdict(experiment.settings),
+        settings=public_settings(experiment.settings),
         data_hashes=experiment.data.hashes,
     )
+    ranks.first(lambda: remember(experiment.settings.backbone))
     training = ranks.first(lambda: _begin(folder, wanted))
     if training is None:
         try:
@@ -100,7 +106,7 @@ def _begin(folder: Path, wanted: Card) -> dict[str, Any] | None:
         run = ("method", "seed", "learning_rate")
         require_same(
             folder,
-            card.settings | {name: getattr(card, name) for name in run},
+            public_settings(Settings(**card.settings)) | {name: getattr(card, name) for name in run},
             wanted.settings | {name: getattr(wanted, name) for name in run},
         )
         require_same_inputs(
@@ -110,6 +116,8 @@ def _begin(folder: Path, wanted: Card) -> dict[str, Any] | None:
         )
         if card.training is not None:
             return card.training
+        if card.format_version == 1 and method_for(card.method, card.task.source_language).retrieval:
+            shutil.rmtree(folder / UNFINISHED, ignore_errors=True)  # its weights fit an exemplar with names
     folder.mkdir(parents=True, exist_ok=True)
     wanted.write(folder)
     (folder / UNFINISHED).mkdir(exist_ok=True)
@@ -128,19 +136,20 @@ def _train(experiment: Experiment, card: Card, folder: Path) -> dict[str, Any]:
         model, tokenizer, training = ranks.each(lambda: _build(experiment, card))
         history = History()
         if card.learning_rate is not None and training["trainable_parameters"]:
-            ranks.each(lambda: place(model, settings.precision, ranks.device))
+            ranks.each(lambda: move_to_device(model, settings.precision, ranks.device))
             checkpoint = folder / UNFINISHED / "checkpoint.safetensors"
             history = optimize(
                 model, experiment, card.method, card.seed, card.learning_rate, checkpoint, memory
             )
         peak = max(ranks.gather(max(history.peak_memory_bytes, memory.bytes)))
     steps = len(history.losses)
+    timed = steps - history.untimed_steps
     window = max(1, -(-steps // CURVE_POINTS))
     training |= {
         "steps": steps,
         "peak_memory_bytes": peak,
         "train_seconds": history.seconds,
-        "train_examples_per_second": steps * settings.batch_size / history.seconds if steps else None,
+        "train_examples_per_second": timed * settings.batch_size / history.seconds if timed else None,
         "loss_curve": [
             [min(start + window, steps), round(fmean(history.losses[start : start + window]), 6)]
             for start in range(0, steps, window)
@@ -155,6 +164,7 @@ def _train(experiment: Experiment, card: Card, folder: Path) -> dict[str, Any]:
         training["adapter_bytes"] = save_weights(staging, card.method, model, tokenizer)
         for path in staging.iterdir():
             path.replace(folder / path.name)
+        share_mode(folder / CARD)
         replace(card, training=training).write(folder)
         return training
 
@@ -165,7 +175,7 @@ def _build(experiment: Experiment, card: Card) -> tuple[Any, Any, dict[str, Any]
     """The model as it stands before the first step, its tokenizer, and facts about it."""
     method = method_for(card.method, card.task.source_language)
     set_seed(card.seed)
-    backbone = Backbone.load(card.backbone, card.task, card.task_type)
+    backbone = Backbone.load(experiment.settings.backbone, card.task, card.task_type)
     model, facts = backbone.model, {}
     if method.config is not None:
         model = get_peft_model(

@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from peft_struct.bench.layout import error_file
 from peft_struct.bench.methods import DEFAULT_METHODS, METHODS
 from peft_struct.bench.settings import Options
 from peft_struct.cli.options import POSITIVE, launched, training_options
@@ -17,12 +18,14 @@ if TYPE_CHECKING:
 @click.option("--seeds", type=POSITIVE, metavar="N", default=1, help="Run each method with seeds 0 to N-1.")
 @click.option("--tune", is_flag=True, help="Choose each method's rate among three, on validation rows.")
 @click.option("--rename-variables", "rename", is_flag=True, help="Also score with other local names.")
+@click.option("--samples", is_flag=True, help="Quote test rows in the report, even your own.")
 @click.option("--dry-run", is_flag=True, help="Show the plan. Nothing is downloaded, trained or written.")
 def command(
     methods: str,
     seeds: int,
     tune: bool,
     rename: bool,
+    samples: bool,
     dry_run: bool,
     out: str | None,
     quiet: bool,
@@ -48,15 +51,22 @@ def command(
         from peft_struct.running.ranks import Ranks
 
         folder, runs = run_benchmark(
-            options, methods=names, seeds=seeds, tune=tune, rename=rename, out=out, quiet=quiet
+            options,
+            methods=names,
+            seeds=seeds,
+            tune=tune,
+            rename=rename,
+            samples=samples,
+            out=out,
+            quiet=quiet,
         )
         # The others wait, since a launcher kills every rank as soon as one exits with an error.
-        Ranks().first(lambda: print_report(folder))
+        Ranks(options.device).first(lambda: print_report(folder, samples=samples))
         if prints:
             click.echo(f"Wrote results.json, report.md and report.html to {folder}")
         if failed := [run for run in runs if run["status"] == "failed"]:
             raise click.ClickException(
-                f"{len(failed)} of {len(runs)} runs failed; see {folder / failed[0]['folder'] / 'error.txt'}"
+                f"{len(failed)} of {len(runs)} runs failed; see {error_file(folder, failed[0]['folder'])}"
             )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from peft_struct.bench.settings import PRECISIONS, PRESETS
+from peft_struct.bench.settings import DEVICES, PRECISIONS, PRESETS
 from peft_struct.errors import InputError
 
 POSITIVE = click.IntRange(min=1)
@@ -21,10 +21,13 @@ def _learning_rate(
     try:
         if "=" not in text:
             return float(text)
-        pairs = (pair.split("=") for pair in text.split(",") if pair.strip())
-        return {method.strip(): float(rate) for method, rate in pairs}
+        pairs = [pair.split("=") for pair in text.split(",") if pair.strip()]
+        rates = {method.strip().lower().replace("_", "-"): float(rate) for method, rate in pairs}
     except ValueError:
         raise click.BadParameter("give a number, or pairs such as lora=1e-3,pass-tuning=3e-3") from None
+    if len(rates) < len(pairs):
+        raise click.BadParameter("name each method once")
+    return rates
 
 
 def _number(name: str, text: str, **attributes: Any) -> Callable[..., Any]:
@@ -40,7 +43,13 @@ precision = click.option(
     "--precision",
     type=click.Choice(PRECISIONS, case_sensitive=False),
     default="auto",
-    help="auto is bfloat16 autocast where the hardware has instructions for it.",
+    help="auto is a half precision where the hardware has instructions for one that suits the model.",
+)
+device = click.option(
+    "--device",
+    type=click.Choice(DEVICES, case_sensitive=False),
+    default="auto",
+    help="auto is the GPU if there is one.",
 )
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show no notes and no progress.")
 
@@ -94,6 +103,7 @@ def training_options(default_preset: str) -> Callable[[Callable[..., None]], Cal
         _number("--beams", "Beams for generation; 1 is greedy."),
         _number("--num-virtual-tokens", "The length of a prefix. The paper uses 32 and 64.", default=32),
         precision,
+        device,
         _number(
             "--checkpoint-seconds", "Time between checkpoints.", type=click.FloatRange(min=0), default=120
         ),
@@ -114,7 +124,7 @@ def launched() -> Iterator[bool]:
     """Around a command that runs a model. Yields whether this process is the one that prints."""
     import torch.distributed
 
-    from peft_struct.running.ranks import RunError
+    from peft_struct.running.ranks import RunError, describe, is_out_of_memory
 
     def leave() -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -126,4 +136,8 @@ def launched() -> Iterator[bool]:
         # Every rank raises these. After any other error, leaving could wait for ranks still at work.
         leave()
         raise click.ClickException(str(error)) from error
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise click.ClickException(describe(error)) from error
     leave()

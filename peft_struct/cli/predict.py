@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from peft_struct.cli import options
+from peft_struct.tasks.inputs import READINGS
 
 
 @click.command("predict")
@@ -15,13 +16,19 @@ from peft_struct.cli import options
     "layout",
     type=click.Choice(["jsonl", "text"], case_sensitive=False),
     default="jsonl",
-    help="jsonl is exact and names each input; text is one line an input, with line breaks folded.",
+    help="jsonl names each input; text is one line an input, with ␊ for a line break, as `score` reads it.",
 )
 @options.columns
+@click.option(
+    "--read-as",
+    type=click.Choice(READINGS, case_sensitive=False),
+    help="For a file that could be either: source code, or one input a line.",
+)
 @click.option("--backbone", help="Where the adapter's backbone is now, if it has moved.")
 @click.option("--beams", type=options.POSITIVE, metavar="N", help="Beams.  [default: as in training]")
 @click.option("--batch-size", type=options.POSITIVE, metavar="N", help="Inputs in a batch.")
 @options.precision
+@options.device
 @options.quiet
 def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:
     """Apply the adapter in the folder ADAPTER to INPUTS.
@@ -31,13 +38,13 @@ def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:
     """
     with options.launched() as prints:
         from peft_struct.bench.prediction import predict
-        from peft_struct.running.progress import printable
+        from peft_struct.tasks.answer_lines import answer_lines
 
         predictions = predict(adapter, inputs, **given)
-        for item in predictions if prints else ():
-            if layout == "text":
-                click.echo(printable(" ".join(item.prediction.split())))
-            else:
-                click.echo(
-                    json.dumps({key: value for key, value in asdict(item).items() if value is not None})
-                )
+        if layout == "text":
+            lines = answer_lines([item.prediction for item in predictions])
+        else:
+            records = (asdict(item).items() for item in predictions)
+            lines = [json.dumps({key: value for key, value in each if value is not None}) for each in records]
+        for line in lines if prints else ():
+            click.echo(line.encode())

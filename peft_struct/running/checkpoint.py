@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
@@ -17,14 +18,21 @@ from safetensors.torch import save_file
 from peft_struct.errors import InputError
 from peft_struct.running.storage import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass
 class History:
     losses: list[float] = field(default_factory=list)  # one for each step taken
-    seconds: float = 0.0
+    seconds: float = 0.0  # of the timed steps
+    untimed_steps: int = 0  # the first after each start, which pays for warming up the device
     peak_memory_bytes: int = 0
+    loss_scale: dict[str, Any] = field(default_factory=dict)  # the state of float16's scaler
+
+    def add_step(self, loss: float, seconds: float, is_first: bool) -> None:
+        self.losses.append(loss)
+        self.untimed_steps += is_first
+        self.seconds += 0 if is_first else seconds
 
 
 def save_checkpoint(

@@ -1,33 +1,62 @@
-"""bfloat16 autocast where it pays. Trainable weights always stay float32."""
+"""Half-precision autocast where it pays. Trainable weights always stay float32."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from peft_struct.backbones.loading import read_config
+from peft_struct.errors import InputError
+
+_HALF = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+# cuDNN's attention plans anew for each shape, and nearly every batch has another.
+_ATTENTION = [
+    SDPBackend.FLASH_ATTENTION,
+    SDPBackend.EFFICIENT_ATTENTION,
+    SDPBackend.MATH,
+    SDPBackend.OVERRIDEABLE,
+]
 
 
-def resolve_precision(precision: str, device: torch.device) -> str:
-    """Turn `auto` into bfloat16 only on hardware with instructions for it: emulated, it is far slower."""
+def resolve_precision(precision: str, device: torch.device, backbone: str) -> str:
+    """Turn `auto` into a half precision only on hardware with instructions for it: emulated, it is slower."""
+    if precision == "float16" and _overflows(backbone):
+        raise InputError(f"{backbone} can overflow in float16; use --precision float32 or bfloat16")
     if precision != "auto":
         return precision
     if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        capabilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
-        native = any(capabilities.get(name, False) for name in ("avx512_bf16", "amx_bf16"))
-    return "bfloat16" if native else "float32"
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return "bfloat16"
+        has_tensor_cores = torch.cuda.get_device_capability(device) >= (7, 0)
+        return "float16" if has_tensor_cores and not _overflows(backbone) else "float32"
+    capabilities = torch.cpu.get_capabilities() if device.type == "cpu" else {}
+    return "bfloat16" if any(map(capabilities.get, ("avx512_bf16", "amx_bf16"))) else "float32"
 
 
-def autocast(precision: str, device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, dtype=torch.bfloat16, enabled=precision == "bfloat16")
+def _overflows(backbone: str) -> bool:
+    """Nothing kept the activations of a model that was trained in bfloat16, as T5 was, in float16's range."""
+    config = read_config(backbone)
+    return "t5" in config.model_type or config.dtype == torch.bfloat16
 
 
-def place(model: nn.Module, precision: str, device: torch.device) -> None:
+@contextmanager
+def autocast(precision: str, device: torch.device) -> Iterator[None]:
+    """Around every forward pass of a run."""
+    dtype = _HALF.get(precision)
+    with torch.autocast(device.type, dtype=dtype, enabled=dtype is not None), sdpa_kernel(_ATTENTION):
+        yield
+
+
+def move_to_device(model: nn.Module, precision: str, device: torch.device) -> None:
     """Move `model` to `device`, rounding its frozen linear weights once if autocast would do so anyway.
 
     Autocast remembers the cast only of weights that take gradients, and would convert these again for
     every step and every generated token. Each gets a new parameter, so a tied embedding stays float32.
     """
-    if precision == "bfloat16":
+    if dtype := _HALF.get(precision):
         for module in model.modules():
             if isinstance(module, nn.Linear) and not module.weight.requires_grad:
-                module.weight = nn.Parameter(module.weight.to(torch.bfloat16), requires_grad=False)
+                module.weight = nn.Parameter(module.weight.to(dtype), requires_grad=False)
     model.to(device)

@@ -7,6 +7,7 @@ from typing import TypeVar
 import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object, parse_flag_from_env
+from accelerate.utils.memory import should_reduce_batch_size
 
 from peft_struct.errors import InputError
 
@@ -20,8 +21,17 @@ class RunError(RuntimeError):
     """A run that diverged or failed, raised on every rank at the same point."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or should_reduce_batch_size(error)
+
+
 def describe(error: BaseException) -> str:
     """One line for a table or a message."""
+    if is_out_of_memory(error):
+        return (
+            "out of memory; run the same command with a higher --accumulation, such as the batch size, "
+            "and it goes on from its last checkpoint. If one row does not fit, lower the lengths"
+        )
     message = str(error).strip().partition("\n")[0]
     return (
         message
@@ -31,12 +41,19 @@ def describe(error: BaseException) -> str:
 
 
 class Ranks:
-    def __init__(self) -> None:
-        cpu = parse_flag_from_env("ACCELERATE_USE_CPU") or not torch.accelerator.is_available()
-        state = PartialState(cpu=cpu, timeout=PATIENCE)
+    def __init__(self, device: str = "auto") -> None:
+        """`device` is `cpu`, `cuda`, `mps`, or `auto` for the accelerator if there is one."""
+        accelerator = torch.accelerator.current_accelerator(check_available=True)
+        present = ["cpu", *([accelerator.type] if accelerator else [])]
+        if device == "auto":
+            device = "cpu" if parse_flag_from_env("ACCELERATE_USE_CPU") else present[-1]
+        if device not in present:
+            raise InputError(f"--device {device}: this torch finds only {' and '.join(present)}")
+        state = PartialState(cpu=device == "cpu", timeout=PATIENCE)
         self.index: int = state.process_index
         self.count: int = state.num_processes
-        self.device: torch.device = state.device
+        # accelerate's state is shared by the whole process, and keeps the device of its first user.
+        self.device: torch.device = state.device if self.count > 1 else torch.device(device)
         self.is_first = self.index == 0
 
     def gather(self, value: T) -> list[T]:

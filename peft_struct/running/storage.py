@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,11 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(path.name + PARTIAL)
     try:
         with writing(path):
+            partial.touch()
+            mode = partial.stat().st_mode
             yield partial
+            with suppress(OSError):  # safetensors puts a file of mode 0600 in its place
+                partial.chmod(mode)
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -92,8 +96,8 @@ def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, A
     changes = [
         f"{name} was {stored.get(name)}, now {value}"
         for name, value in json.loads(json.dumps(wanted)).items()
-        # The rows' hashes speak for these two, so data may move or be renamed.
-        if stored.get(name) != value and name not in ("data", "columns")
+        # The rows' hashes speak for the first two, so data may move or be renamed.
+        if stored.get(name) != value and name not in ("data", "columns", "accumulation")
     ]
     if changes:
         raise InputError(f"{folder} was made with other settings ({'; '.join(changes)}); use another --out")

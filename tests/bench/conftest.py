@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from peft_struct.cli import main
+from tests.options import override
 
 DROPOUT = {"dropout": 0.1, "attention_dropout": 0.1}
 NAMES = [
@@ -72,7 +73,7 @@ def cli():
         # Each run collects garbage, and walking all of transformers would take most of its time.
         gc.freeze()
         try:
-            result = CliRunner().invoke(main, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+            result = CliRunner().invoke(main, override(arguments), input=stdin, catch_exceptions=False)
         finally:
             gc.unfreeze()
         assert result.exit_code == status, result.output
@@ -101,4 +102,4 @@ def short(tiny, tables):
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing the plots takes longer than a tiny run."""
-    monkeypatch.setattr("peft_struct.bench.benchmark.write_report", lambda folder: None)
+    monkeypatch.setattr("peft_struct.bench.benchmark.write_report", lambda folder, samples: None)

@@ -14,7 +14,8 @@ def runs(folder):
 
 
 def predictions(run_folder):
-    return [json.loads(line) for line in (run_folder / "predictions.jsonl").read_text().splitlines()]
+    path = run_folder.parent / "predictions" / f"{run_folder.name}.jsonl"
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def weights(run_folder):

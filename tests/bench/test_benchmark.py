@@ -48,7 +48,9 @@ def test_every_method_is_trained_measured_and_reported(everything):
         assert run["learning_rate"] == METHODS[method].learning_rate
         assert [step for step, _ in run["loss_curve"]] == [1, 2, 3]
         assert run["adapter_bytes"] >= 4 * run["trainable_parameters"] > 0
-        assert run["train_examples_per_second"] == pytest.approx(12 / run["train_seconds"])
+        assert run["train_examples_per_second"] == pytest.approx(
+            8 / run["train_seconds"]
+        )  # all but the first step
         assert not any(tensor.dtype == torch.bfloat16 for tensor in weights(folder / run["folder"]).values())
     assert len({str(run["loss_curve"]) for run in found.values()}) >= len(found) - 1
     assert {"report.md", "report.html"} <= set(snapshot(folder))
@@ -169,7 +171,7 @@ def test_a_backbone_that_changed_in_place_is_noticed(cli, short, tmp_path, no_re
         ("notes.txt", "mine", "is not empty"),
         ("results.json", '{"runs": []}', "not written by peft-struct"),
         ("results.json", '{"format_version": 1, "ru', "is damaged"),
-        ("results.json", '{"format_version": 2}', "format version 2"),
+        ("results.json", '{"format_version": 99}', "format version 99"),
     ],
 )
 def test_a_foreign_folder_is_left_alone(cli, short, tmp_path, name, content, cause):
@@ -189,7 +191,7 @@ def test_a_diverged_run_fails_alone_and_may_start_again_at_another_rate(cli, sho
 
     cli(*command, "--methods", "lora")
     assert runs(tmp_path)["lora", 0]["status"] == "finished"
-    assert not (tmp_path / "lora-seed0" / "error.txt").exists()
+    assert not (tmp_path / "errors" / "lora-seed0.txt").exists()
 
 
 def test_tuning_gives_each_method_the_same_search_on_validation_rows(

@@ -13,6 +13,7 @@ import torch
 from peft_struct.bench import loop
 from peft_struct.running import trainer
 from tests.bench.folders import outcome, predictions, results, runs, snapshot, weights
+from tests.options import override
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -27,7 +28,7 @@ def test_kill_9_then_the_same_command_gives_the_uninterrupted_result(cli, short,
     cli(*command, "--out", whole)
 
     checkpoint = killed / "pass-tuning-seed0" / "unfinished" / "checkpoint.safetensors"
-    process = subprocess.Popen([sys.executable, "-m", "peft_struct", *map(str, command), "--out", killed])
+    process = subprocess.Popen([sys.executable, "-m", "peft_struct", *override(command), "--out", killed])
     while not checkpoint.exists() and process.poll() is None:
         time.sleep(0.002)
     process.kill()
@@ -195,7 +196,7 @@ def test_two_ranks_match_one_and_survive_a_failure_on_one(cli, short, tiny, tmp_
         two,
     )
     launched = subprocess.run(
-        [sys.executable, "-m", *map(str, arguments)],
+        [sys.executable, "-m", *override(arguments)],
         env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""},
         capture_output=True,
         text=True,

@@ -307,8 +307,8 @@ def test_a_terminal_without_unicode_still_gets_the_report(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    with pytest.raises(InputError, match="format version 2"):
-        print_report(bench_folder(tmp_path, {"lora": [REFERENCES]}, format_version=2))
+    with pytest.raises(InputError, match="format version 99"):
+        print_report(bench_folder(tmp_path, {"lora": [REFERENCES]}, format_version=99))
 
 
 @pytest.mark.parametrize(

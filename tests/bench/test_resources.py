@@ -9,7 +9,7 @@ from peft_struct import load_backbone
 from peft_struct.bench.settings import Options, resolve_settings, row_limits
 from peft_struct.running import progress
 from peft_struct.running.memory import SAMPLE_SECONDS, PeakMemory
-from peft_struct.running.precision import autocast, place, resolve_precision
+from peft_struct.running.precision import autocast, move_to_device, resolve_precision
 from peft_struct.tasks import get_task
 
 CPU = torch.device("cpu")
@@ -32,7 +32,7 @@ def test_peak_memory_outlasts_its_tensor_and_is_not_inherited():
 )
 def test_auto_precision_needs_real_instructions(monkeypatch, flags, expected):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
-    assert resolve_precision("auto", CPU) == expected
+    assert resolve_precision("auto", CPU, "unused") == expected
 
 
 def test_rounding_frozen_weights_once_changes_no_output(tiny):
@@ -41,7 +41,7 @@ def test_rounding_frozen_weights_once_changes_no_output(tiny):
     ids = torch.tensor([[0, 9, 8, 7, 2]])
     with autocast("bfloat16", CPU):
         before = model(input_ids=ids, labels=ids).logits
-        place(model, "bfloat16", CPU)
+        move_to_device(model, "bfloat16", CPU)
         assert torch.equal(model(input_ids=ids, labels=ids).logits, before)
     assert model.lm_head.weight.dtype == torch.bfloat16
     assert trained.weight.dtype == model.get_input_embeddings().weight.dtype == torch.float32

@@ -3,12 +3,14 @@ import shutil
 
 import pytest
 from peft import AutoPeftModelForSeq2SeqLM
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSeq2SeqLM
 
+from peft_struct.backbones.checkpoints import locate
 from peft_struct.bench.prediction import predict
 from peft_struct.bench.settings import Options
 from peft_struct.bench.training import train_adapter
-from tests.bench.folders import snapshot
+from tests.bench.folders import runs, snapshot
 from tests.tasks.files import write_table
 
 
@@ -98,7 +100,7 @@ def test_a_long_input_is_cut_and_said_to_be(cli, adapter):
 
 
 def test_a_moved_backbone_is_accepted_and_another_is_not(cli, adapter, tiny, tmp_path):
-    home = json.loads((adapter / "peft_struct.json").read_text())["backbone"]
+    home = locate(json.loads((adapter / "peft_struct.json").read_text())["backbone"]).name
     moved = shutil.copytree(home, tmp_path / "moved")
     command, code = ("predict", adapter), "int f() { return 1; }"
     assert cli(*command, "--backbone", moved, stdin=code).stdout == cli(*command, stdin=code).stdout
@@ -114,8 +116,8 @@ def test_a_moved_backbone_is_accepted_and_another_is_not(cli, adapter, tiny, tmp
         ("peft_struct.json", lambda data: data[:40], "is damaged"),
         (
             "peft_struct.json",
-            lambda data: data.replace(b'"format_version": 1', b'"format_version": 2'),
-            "version 2",
+            lambda data: data.replace(b'"format_version": 2', b'"format_version": 99'),
+            "version 99",
         ),
         ("peft_struct.json", lambda data: data.replace(b'"beams"', b'"rays"'), "is damaged"),
         (
@@ -160,3 +162,88 @@ def test_train_uses_every_training_row_and_the_given_validation_rows(cli, short,
     data = shutil.copytree(tables["generation"], tmp_path / "data", ignore=shutil.ignore_patterns("test.*"))
     notes = cli("train", *short, "--data", data, "--out", tmp_path / "out").stderr
     assert "12 train, 5 validation, 0 test rows" in notes
+
+
+@pytest.mark.parametrize(
+    ("method", "kind", "lost"), [("lora", "generation", "lora_B"), ("full", "classification", "head")]
+)
+def test_an_adapter_that_lacks_tensors_is_refused(cli, short, tables, tmp_path, method, kind, lost):
+    cli("bench", *short, "--data", tables[kind], "--methods", method, "--out", tmp_path)
+    [path] = tmp_path.glob("*/*.safetensors")
+    kept = {name: tensor.clone() for name, tensor in load_file(path).items() if lost not in name}
+    save_file(kept, path, metadata={"format": "pt"})
+    [message] = cli("predict", path.parent, stdin="int f() { }", status=1).stderr.splitlines()
+    assert lost in message
+
+
+def test_multi_line_predictions_are_scored_as_they_were_written(cli, tiny, tmp_path):
+    rows = [{"source": f"add {name}", "target": f"def {name}():\n\treturn 1"} for name in "abcdef"]
+    table = write_table(tmp_path / "data" / "train.jsonl", rows)
+    write_table(tmp_path / "data" / "valid.jsonl", rows)
+    options = (
+        "--method",
+        "full",
+        "--max-steps",
+        200,
+        "--learning-rate",
+        0.02,
+        "--beams",
+        1,
+        "--target-length",
+        20,
+    )
+    cli(
+        "train",
+        "--backbone",
+        tiny("bart", init_std=0.2),
+        "--data",
+        table.parent,
+        *options,
+        "--out",
+        tmp_path / "out",
+    )
+    assert not any(item["unfinished"] for item in answers(cli("predict", tmp_path / "out", table)))
+    (tmp_path / "out.txt").write_bytes(
+        cli("predict", tmp_path / "out", table, "--format", "text").stdout_bytes
+    )
+    scored = cli(
+        "score",
+        "--task",
+        "generation",
+        "--predictions",
+        tmp_path / "out.txt",
+        "--references",
+        table,
+        "--json",
+    )
+    assert json.loads(scored.stdout)["exact_match"] == 100
+
+
+def test_unfinished_and_empty_outputs_are_counted(cli, short, tmp_path, monkeypatch):
+    cli("bench", *short, "--methods", "none", "--out", tmp_path)
+    result = cli("predict", tmp_path / "none-seed0", stdin="int f() { }")
+    assert answers(result)[0]["unfinished"]
+    assert "1 of 1 outputs stopped unfinished at 8 tokens" in result.stderr
+    monkeypatch.setattr("peft_struct.backbones.codec.Codec.can_write", lambda *_: True)
+    monkeypatch.setattr("peft_struct.backbones.codec.Codec.decode", lambda self, ids: "")
+    assert "Unfinished and empty" in cli("bench", *short, "--methods", "lora", "--out", tmp_path).stdout
+    assert runs(tmp_path)["lora", 0]["outputs"] == {"unfinished": 7, "empty": 7}
+
+
+def test_python_targets_are_refused_for_a_tokenizer_that_drops_line_breaks(cli, short, tiny, tmp_path):
+    rows = [
+        {"source": f"int f{n};", "target": f"def f(a):\n    if a:\n        return a\n    return {n}"}
+        for n in range(9)
+    ]
+    options = (
+        "--data",
+        write_table(tmp_path / "a.jsonl", rows),
+        "--target-language",
+        "python",
+        "--out",
+        tmp_path / "out",
+    )
+    assert (
+        "cannot write 9 of the 9"
+        in cli("train", *short, "--backbone", tiny("plbart"), *options, status=1).stderr
+    )

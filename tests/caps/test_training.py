@@ -25,6 +25,7 @@ from peft_struct.backbones.checkpoints import locate
 from peft_struct.errors import InputError
 from peft_struct.running.ranks import Ranks
 from tests.caps.samples import write_project
+from tests.options import override
 from tests.tiny import save_skeleton, save_tiny
 
 QUICK = {"steps": 3, "batch_size": 3, "learning_rate": 1e-2, "precision": "float32", "quiet": True}
@@ -66,7 +67,7 @@ def test_one_command_from_a_source_folder_to_a_checkpoint_that_others_take(tmp_p
     out = tmp_path / "model"
     arguments = ["train", str(write_project(tmp_path / "secret")), "--out", str(out), "--backbone", str(bart)]
     options = "--steps 8 --batch-size 2 --learning-rate 0.01 --workers 1 --precision float32"
-    result = CliRunner().invoke(main, arguments + options.split())
+    result = CliRunner().invoke(main, override(arguments + options.split()))
     assert result.exit_code == 0, result.output
 
     scores = json.loads((out / "pretraining.json").read_text())["log"]["held_out"]

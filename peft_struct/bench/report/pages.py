@@ -13,11 +13,14 @@ from peft_struct.running.storage import replacing
 SAMPLE_CHARACTERS = 2000
 
 
-def write_report(folder: str | Path) -> Path:
-    """Write report.md and report.html from the results in a benchmark folder, and return the page's path."""
+def write_report(folder: str | Path, *, samples: bool = False) -> Path:
+    """Write report.md and report.html from the results in a benchmark folder, and return the page's path.
+
+    Test rows are quoted only if they are public, or with `samples`.
+    """
     from peft_struct.bench.report.plots import plots  # matplotlib is slow to import
 
-    summary = Summary(folder)
+    summary = Summary(folder, samples)
     drawn = plots(summary)
     content = {
         "title": sections.title(summary),

@@ -53,7 +53,9 @@ def title(summary: Summary) -> str:
 
 def findings(summary: Summary) -> list[Section]:
     """The sections that say how the methods did."""
-    return _present(summary, _scores, _failures, _against_lora, _renamed, _beside_paper, _codebleu_parts)
+    return _present(
+        summary, _scores, _failures, _outputs, _against_lora, _renamed, _beside_paper, _codebleu_parts
+    )
 
 
 def context(summary: Summary) -> list[Section]:
@@ -134,6 +136,21 @@ def _failures(summary: Summary) -> Section:
     ]
     notes = ["Failed runs are left out of every mean and comparison, which flatters their method."]
     return Section("Failed runs", ["Method", "Seed", "Cause"], "lrl", rows, notes if rows else [])
+
+
+def _outputs(summary: Summary) -> Section:
+    rows = [
+        [run["method"], str(run["seed"]), *(f"{run['outputs'][key]:,}" for key in ("unfinished", "empty"))]
+        for method in summary.scored
+        for run in method.finished
+        if any(run.get("outputs", {}).values())
+    ]
+    note = (
+        f"Of {summary.results['data']['rows']['test']:,} outputs. An unfinished one stopped at "
+        f"{summary.task.get('target_length')} tokens. Both kinds are scored as they are."
+    )
+    header = ["Method", "Seed", "Unfinished", "Empty"]
+    return Section("Unfinished and empty outputs", header, "lrrr", rows, [note] if rows else [])
 
 
 def _verdict(comparison: Comparison, seeds: int, rows: int) -> str:

@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from peft_struct.bench.layout import FORMAT_VERSION, PREDICTIONS, RESULTS
+from peft_struct.bench.layout import FORMAT_VERSION, RESULTS, predictions_file
+from peft_struct.bench.report.privacy import hide_paths
 from peft_struct.errors import InputError
 from peft_struct.metrics import Comparison, paired_bootstrap
 from peft_struct.running.storage import read_json
@@ -61,9 +62,16 @@ def loss_curve(run: dict[str, Any]) -> list[tuple[int, float]]:
 
 
 class Summary:
-    def __init__(self, folder: str | Path) -> None:
+    def __init__(self, folder: str | Path, samples: bool = False) -> None:
+        """Test rows are quoted only if they are public, or with `samples`."""
         self.folder = Path(folder)
         self.results = read_json(self.folder / RESULTS, FORMAT_VERSION, _RESULT_KEYS)
+        self.quotes = (
+            samples
+            or self.results["settings"].get("data") is None
+            or self.results["data"].get("official_test")
+        )
+        hide_paths(self.results, self.folder)
         self.task = self.results["task"]
         self.headline: str = self.task["metrics"][0]
         runs = sorted(self.results["runs"], key=lambda run: run["seed"])
@@ -72,7 +80,7 @@ class Summary:
             for name in dict.fromkeys(run["method"] for run in self.results["runs"])
         ]
         self.scored = [method for method in self.methods if method.finished]
-        # A run's folder may have been deleted, to save space. Its scores still stand.
+        # A run's predictions may have been deleted, to save space. Its scores still stand.
         self.predicted = [
             method
             for method in self.scored
@@ -94,7 +102,7 @@ class Summary:
     def sample_rows(self) -> list[int]:
         """Evenly spaced rows, so that the choice favours no method."""
         rows = len(self.test_rows)
-        count = min(SAMPLE_ROWS, rows)
+        count = min(SAMPLE_ROWS, rows) if self.quotes else 0
         return [index * rows // count for index in range(count)]
 
     def against_baseline(self) -> list[tuple[Method, Comparison]]:
@@ -119,7 +127,7 @@ class Summary:
         ]
 
     def _predictions_file(self, run: dict[str, Any]) -> Path:
-        return self.folder / run["folder"] / PREDICTIONS
+        return predictions_file(self.folder, run)
 
     def _predictions(self, run: dict[str, Any]) -> list[Any]:
         path = self._predictions_file(run)

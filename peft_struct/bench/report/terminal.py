@@ -17,10 +17,10 @@ CELL_CHARACTERS = 200
 CURVE_COLUMNS = 24
 
 
-def print_report(folder: str | Path, console: Console | None = None) -> None:
+def print_report(folder: str | Path, console: Console | None = None, *, samples: bool = False) -> None:
     """Print the results in a benchmark folder. The scores come last, where they stay in view."""
     console = console or Console()
-    summary = Summary(folder)
+    summary = Summary(folder, samples)
     sample = [
         Section(
             f"Sample: {sample.title.lower()}",
