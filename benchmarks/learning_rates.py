@@ -8,17 +8,12 @@ DATA is CodeXGLUE's Java to C# folder. Finished runs in OUT are kept, so the com
 import sys
 from pathlib import Path
 
-import torch
-
-from peft_struct.bench.adapter import Card, load_trained
-from peft_struct.bench.experiment import Experiment, load_data, prepare
-from peft_struct.bench.loop import DivergedError
-from peft_struct.bench.settings import Options
-from peft_struct.bench.training import fit
-from peft_struct.running.precision import autocast
-from peft_struct.running.progress import Monitor
-from peft_struct.running.ranks import Ranks
-from peft_struct.tasks.collation import encode_example
+from peft_struct import Options
+from peft_struct.bench.plan import load_rows
+from peft_struct.training.experiment import Experiment
+from peft_struct.training.methods import METHODS
+from peft_struct.training.run import Run
+from peft_struct.training.trainer import DivergedError
 
 RATES = {
     "pass-tuning": (3e-3, 1e-2, 3e-2),
@@ -31,37 +26,26 @@ RATES = {
 }
 
 
-def validation_loss(experiment: Experiment, folder: Path) -> float:
-    """The mean over target tokens."""
-    card = Card.read(folder)
-    model, backbone = load_trained(folder, card, None)
-    task, device = experiment.task, experiment.ranks.device
-    rows = [
-        encode_example(backbone.codec, example, task.source_length, task.target_length)
-        for example in experiment.data.validation
-    ]
-    batch = {name: tensor.to(device) for name, tensor in experiment.collators[card.method](rows).items()}
-    with torch.no_grad(), autocast(experiment.settings.precision, device):
-        return float(model.to(device).eval()(**batch).loss)
-
-
 def main(data: str, out: str) -> None:
     options = Options(
         backbone="facebook/bart-base",
         task="translate:java-cs",
         data=data,
+        preset="quick",
         max_chars=160,
         max_steps=50,
         eval_limit=48,
     )
-    ranks = Ranks()
-    experiment = prepare(*load_data(options, "quick", ranks), list(RATES), 600, ranks, Monitor(quiet=True))
+    runtime = options.start(quiet=True)
+    experiment = Experiment(*load_rows(options, runtime), [METHODS[name] for name in RATES], 0, runtime)
     for method, rates in RATES.items():
         for rate in rates:
             folder = Path(out, f"{method}-{rate:g}")
             try:
-                fit(experiment, method, 0, rate, folder)
-                print(f"{method} {rate:g}: {validation_loss(experiment, folder):.3f}", flush=True)
+                *_, loss = Run(experiment, METHODS[method], 0, rate, folder, folder).train()[
+                    "validation_curve"
+                ][-1]
+                print(f"{method} {rate:g}: {loss:.3f}", flush=True)
             except DivergedError:
                 print(f"{method} {rate:g}: diverged", flush=True)
 

@@ -7,13 +7,11 @@ The rows are functions of the standard library, cut to the length, and a step in
 
 import argparse
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,17 +20,17 @@ from peft import get_peft_model
 
 from peft_struct import PassTuningConfig
 from peft_struct.backbones.codec import Codec
-from peft_struct.bench.methods import METHODS
-from peft_struct.graph.cache import GraphCache
+from peft_struct.data.functions import strip_documentation
+from peft_struct.graph.table import table_of
 from peft_struct.methods.pass_tuning.input_encoder import BatchGraph
 from peft_struct.methods.pass_tuning.message_passing import dgl_fault
 from peft_struct.methods.pass_tuning.model import graph_encoder
-from peft_struct.running.memory import PeakMemory
-from peft_struct.running.precision import autocast, move_to_device
-from peft_struct.tasks import Example
-from peft_struct.tasks.collation import Collator, Row, encode_example
-from peft_struct.tasks.functions import strip_documentation
-from peft_struct.tasks.stdlib import stdlib_functions
+from peft_struct.tasks import get_task
+from peft_struct.tasks.collation import Collator, encode_row
+from peft_struct.tasks.readers.stdlib import stdlib_functions
+from peft_struct.training.memory import PeakMemory
+from peft_struct.training.methods import METHODS
+from peft_struct.training.precision import autocast, move_to_device
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 TASK = "SEQ_2_SEQ_LM"
@@ -48,15 +46,20 @@ SHAPES = {
 class Workload:
     """`count` rows of exactly `length` source and target tokens."""
 
-    def __init__(self, tokenizer: Any, code: list[str], length: int, count: int, cache: Path) -> None:
-        codec = Codec(None, tokenizer, TASK)
-        rows = (encode_example(codec, Example(text, text), length, length) for text in code)
-        self.rows: list[Row] = list(islice((row for row in rows if row.cut), count))
-        self.plain = Collator(tokenizer.pad_token_id, length, length)
-        self.with_graphs = replace(self.plain, graphs=GraphCache(tokenizer, "python", cache))
+    def __init__(self, tokenizer: Any, code: list[str], length: int, count: int) -> None:
+        codec, task = (
+            Codec(None, tokenizer, TASK),
+            replace(get_task("refine:small"), source_length=length, target_length=length),
+        )
+        texts = list(islice((text for text in code if codec.encode_source(text, length).cut), count))
+        self.plain = [encode_row(codec, task, [text], text) for text in texts]
+        self.with_graphs = [
+            encode_row(codec, task, [text], text, [table_of(text, "python", tokenizer)]) for text in texts
+        ]
+        self.collator = Collator(tokenizer.pad_token_id, length, length)
 
     def batch(self, graphs: bool) -> dict[str, torch.Tensor]:
-        batch = (self.with_graphs if graphs else self.plain)(self.rows)
+        batch = self.collator.with_text(self.with_graphs if graphs else self.plain)
         return {name: tensor.to(DEVICE) for name, tensor in batch.items()}
 
 
@@ -152,16 +155,15 @@ def main() -> None:
     print(f"{hardware}, torch {torch.__version__}, transformers {transformers.__version__}\n")
     columns = "Trainable | Step, ms | Step / LoRA | Memory / LoRA | Beams / bare | Merged / bare"
     print(f"| Shape | Precision | Length | Method | {columns} |\n{'|---' * 10}|")
-    with tempfile.TemporaryDirectory() as cache:
-        for shape in options.shapes:
-            for precision in options.precisions:
-                with DEVICE:
-                    base = transformers.AutoModelForSeq2SeqLM.from_config(SHAPES[shape])
-                for length in options.lengths:
-                    work = Workload(tokenizer, code, length, options.batch_size, Path(cache))
-                    compare(f"{shape} | {precision} | {length}", base, work, precision, options)
-        print(f"\nThe graph network alone, forward and backward, at length {length}:")
-        graph_backends(base, work)
+    for shape in options.shapes:
+        for precision in options.precisions:
+            with DEVICE:
+                base = transformers.AutoModelForSeq2SeqLM.from_config(SHAPES[shape])
+            for length in options.lengths:
+                work = Workload(tokenizer, code, length, options.batch_size)
+                compare(f"{shape} | {precision} | {length}", base, work, precision, options)
+    print(f"\nThe graph network alone, forward and backward, at length {length}:")
+    graph_backends(base, work)
 
 
 if __name__ == "__main__":

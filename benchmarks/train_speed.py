@@ -14,12 +14,12 @@ import torch
 from peft import get_peft_model
 
 from peft_struct import GraphCollator, load_backbone, plus_config
-from peft_struct.bench.adapter import Card
 from peft_struct.bench.settings import Options
 from peft_struct.bench.training import train_adapter
-from peft_struct.running.ranks import Ranks
 from peft_struct.tasks import load_task
-from peft_struct.tasks.batch_order import GROUPED_BATCHES
+from peft_struct.training.adapter import Card
+from peft_struct.training.batch_order import GROUPED_BATCHES
+from peft_struct.training.ranks import Ranks
 
 TASK, BATCH_SIZE = "translate:java-cs", 8
 

@@ -13,10 +13,11 @@ from click.core import ParameterSource
 from caps_pretrain.targets import OBJECTIVES, annotate, annotate_all, resolve_objective
 from caps_pretrain.training.settings import DEFAULT_BACKBONE, PRESETS, SCHEDULES, SWITCH_UNITS, TRAINABLE
 from peft_struct.analysis import MAX_SOURCE_BYTES, decode_source, language_of, resolve_language
-from peft_struct.bench.settings import PRECISIONS
 from peft_struct.cli import PlainGroup
-from peft_struct.cli.options import device, launched
+from peft_struct.cli.config_file import config
+from peft_struct.cli.options import device, gradient_checkpointing, launched, report_to
 from peft_struct.errors import InputError
+from peft_struct.training.settings import PRECISIONS
 
 _ABSTRACT_NAMES = click.option(
     "--abstract-names", is_flag=True, help="Leave variables' names out of the sememes."
@@ -102,13 +103,14 @@ def annotate_command(file: str, objective: str | None, language: str | None, abs
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
     if sys.stdout.isatty():
-        from peft_struct.running.progress import printable
+        from peft_struct.progress import printable
 
         text = "\n".join(printable(line.rstrip("\r").expandtabs()) for line in text.split("\n"))
     click.echo(text.encode(), nl=not text.endswith(("\n", "\r")))
 
 
 @main.command("build")
+@config
 @click.argument("sources", nargs=-1)
 @click.option("--out", required=True, type=Path, metavar="FOLDER", help="Where the corpus goes.")
 @_corpus_options
@@ -121,6 +123,7 @@ def build_command(sources: tuple[str, ...], out: Path, **options: Any) -> None:
 
 
 @main.command("train")
+@config
 @click.argument("sources", nargs=-1)
 @click.option("--out", required=True, type=Path, metavar="FOLDER", help="Where the checkpoint goes.")
 @click.option("--backbone", default=DEFAULT_BACKBONE, help="A seq2seq checkpoint: alias, Hub id or folder.")
@@ -142,6 +145,8 @@ def build_command(sources: tuple[str, ...], out: Path, **options: Any) -> None:
 @_setting("--precision", "auto is a half precision where the hardware has it.", type=click.Choice(PRECISIONS))
 @_setting("--seed", "For the order of functions, noise and dropout.", type=int)
 @device
+@gradient_checkpointing
+@report_to
 @click.option("--checkpoint-seconds", default=300.0, help="How often the state is saved for resuming.")
 @_corpus_options
 def train_command(sources: tuple[str, ...], out: Path, **options: Any) -> None:
@@ -175,7 +180,7 @@ def probe_command(checkpoints: tuple[str, ...], data: tuple[str, ...], as_json: 
 
     from caps_pretrain.probe.impact import probe
     from caps_pretrain.probe.pairs import RELATIONS
-    from peft_struct.running.progress import printable
+    from peft_struct.progress import printable
 
     results = probe(checkpoints, data, **options)
     if as_json:

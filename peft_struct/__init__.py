@@ -11,8 +11,15 @@ from peft_struct._import_hook import import_after
 
 if TYPE_CHECKING:
     from peft_struct.backbones.loading import load_backbone as load_backbone
+    from peft_struct.bench.benchmark import run_benchmark as run_benchmark
+    from peft_struct.bench.grid import run_grid as run_grid
+    from peft_struct.bench.prediction import predict as predict
+    from peft_struct.bench.settings import Options as Options
+    from peft_struct.bench.training import train_adapter as train_adapter
     from peft_struct.errors import InputError as InputError
     from peft_struct.graph import build_graph as build_graph
+    from peft_struct.inference.predictor import Prediction as Prediction
+    from peft_struct.inference.predictor import load_predictor as load_predictor
     from peft_struct.methods import BitFitConfig as BitFitConfig
     from peft_struct.methods import BottleneckConfig as BottleneckConfig
     from peft_struct.methods import DeepPrefixConfig as DeepPrefixConfig
@@ -28,12 +35,19 @@ _HOMES = {
     "DeepPrefixConfig": "methods",
     "GraphCollator": "tasks.graph_collator",
     "InputError": "errors",
+    "Options": "bench.settings",
     "PassTuningConfig": "methods",
+    "Prediction": "inference.predictor",
     "build_graph": "graph",
     "initialize_prefix": "retrieval",
     "load_backbone": "backbones.loading",
+    "load_predictor": "inference.predictor",
     "lora_config": "methods",
     "plus_config": "methods",
+    "predict": "bench.prediction",
+    "run_benchmark": "bench.benchmark",
+    "run_grid": "bench.grid",
+    "train_adapter": "bench.training",
 }
 __all__ = list(_HOMES)
 

@@ -11,12 +11,12 @@ from caps_pretrain.corpus.extraction import Recipe, extract, keys_of
 from caps_pretrain.corpus.inputs import HELD_OUT, Skip, Text, fingerprint, list_files, read_files, read_hub
 from caps_pretrain.corpus.ledger import Ledger, open_ledger
 from caps_pretrain.corpus.shards import FORMAT_VERSION, RECORD, SKIPPED, Corpus, read_record, write_shards
-from caps_pretrain.corpus.workers import available_cores, ordered_map
 from caps_pretrain.targets import TARGET_VERSION
 from peft_struct.analysis import LANGUAGES, resolve_language
+from peft_struct.data.workers import available_cores, ordered_map
 from peft_struct.errors import InputError
-from peft_struct.running.progress import Monitor, printable
-from peft_struct.running.storage import claim, replacing, require_same, write_json
+from peft_struct.progress import Monitor, printable
+from peft_struct.storage import claim, replacing, require_same, write_json
 
 MAX_CHARS = 2000
 VALIDATION_SHARE = 0.05

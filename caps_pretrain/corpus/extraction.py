@@ -10,7 +10,7 @@ from caps_pretrain.corpus.inputs import Skip, Text
 from caps_pretrain.targets import targets_of
 from caps_pretrain.targets.program import Program
 from peft_struct.analysis import SyntaxTree, parse
-from peft_struct.tasks.functions import find_functions, strip_documentation
+from peft_struct.data.functions import find_functions, strip_documentation
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Recipe:
     abstract_names: bool
 
 
-class Row(NamedTuple):
+class AnnotatedFunction(NamedTuple):
     """`keys` stand for the function before and after cutting, whatever its layout and comments."""
 
     keys: set[bytes]
@@ -45,8 +45,8 @@ def functions_of(text: Text) -> Iterator[tuple[str, str]]:
         yield f"{text.origin}, line {function.line}", function.code
 
 
-def extract(texts: list[Text | Skip], recipe: Recipe) -> list[Row | Skip]:
-    results: list[Row | Skip] = []
+def extract(texts: list[Text | Skip], recipe: Recipe) -> list[AnnotatedFunction | Skip]:
+    results: list[AnnotatedFunction | Skip] = []
     for text in texts:
         if isinstance(text, Skip):
             results.append(text)
@@ -61,7 +61,7 @@ def extract(texts: list[Text | Skip], recipe: Recipe) -> list[Row | Skip]:
     return results
 
 
-def _row(text: Text, origin: str, code: str, recipe: Recipe) -> Row | Skip:
+def _row(text: Text, origin: str, code: str, recipe: Recipe) -> AnnotatedFunction | Skip:
     if recipe.strip_comments:
         code = strip_documentation(code, text.language)
     whole = parse(code, text.language)
@@ -75,7 +75,7 @@ def _row(text: Text, origin: str, code: str, recipe: Recipe) -> Row | Skip:
         return Skip("too long", origin)
     targets = targets_of(Program(tree), abstract_names=recipe.abstract_names)
     place = (origin, text.language, text.repository, text.file)
-    return Row(
+    return AnnotatedFunction(
         {_key(whole), _key(tree)} if cut else {_key(whole)},
         *place,
         cut,

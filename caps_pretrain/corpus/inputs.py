@@ -1,18 +1,16 @@
 """Everything that a corpus is built from, as one stream in an order that never changes."""
 
 import hashlib
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from peft_struct.analysis import LANGUAGES, language_of, resolve_language
+from peft_struct.data.file_kinds import code_kind
+from peft_struct.data.sources import MAX_FILE_BYTES, count_kinds, file_kinds, read_source
+from peft_struct.data.tables import Record, column_key, is_table, table_rows
 from peft_struct.errors import InputError
-from peft_struct.tasks.file_kinds import code_kind
-from peft_struct.tasks.lines import byte_lines, open_bytes
-from peft_struct.tasks.sources import MAX_FILE_BYTES, count_kinds, file_kinds, read_source
-from peft_struct.tasks.tables import Record, column_key, is_table, read_table, table_format
 
 # CodeSearchNet's releases hold the same function under several of these.
 _SYNONYMS = ("code", "func_code_string", "whole_func_string", "original_string")
@@ -130,8 +128,12 @@ def read_files(files: Iterable[Path], language: str | None) -> Iterator[Text | S
                         name, read_source(file, own_language, name), own_language, "", name, is_file=True
                     )
             else:
-                records = _json_lines(file) if table_format(file) == ".jsonl" else read_table(file, _COLUMNS)
-                yield from (row if isinstance(row, Skip) else _text(row, language) for row in records)
+                for row in table_rows(file, _COLUMNS):
+                    yield (
+                        Skip("unreadable row", str(row))
+                        if isinstance(row, InputError)
+                        else _text(row, language)
+                    )
         except InputError as error:
             yield Skip("unreadable file", str(error))
         except OSError as error:
@@ -151,20 +153,6 @@ def read_hub(name: str, language: str | None) -> Iterator[Text | Skip]:
         raise InputError(f"cannot fetch {name} ({cause}); download its files and pass those") from error
     for number, row in enumerate(rows, 1):
         yield _text(_record(f"{name}, row {number}", row), language)
-
-
-def _json_lines(path: Path) -> Iterator[Record | Skip]:
-    """Unlike a task's reader, this one goes on after a bad line."""
-    with open_bytes(path) as stream:
-        for number, line in enumerate(byte_lines(stream, path), 1):
-            where = f"{path}, line {number}"
-            try:
-                if text := line.decode("utf-8-sig").strip():
-                    yield _record(where, json.loads(text))
-            except UnicodeDecodeError:
-                yield Skip("unreadable row", f"{where}: not UTF-8 text")
-            except (ValueError, AttributeError, RecursionError):
-                yield Skip("unreadable row", f"{where}: not a JSON object")
 
 
 def _record(where: str, row: dict[str, object]) -> Record:

@@ -1,15 +1,13 @@
 """The state of a build, in SQLite: memory does not grow with the corpus, and a kill loses one job."""
 
-import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from caps_pretrain.corpus.extraction import Row
+from caps_pretrain.corpus.extraction import AnnotatedFunction
 from caps_pretrain.corpus.inputs import Skip
-
-MAX_HELD_OUT = 2000
+from peft_struct.data.splitting import fill_part, held_out_rows, shuffle_key
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -27,7 +25,7 @@ class Ledger:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._db = database
         database.executescript(_SCHEMA)
-        database.create_function("shuffled", 1, lambda name: hashlib.sha256(name.encode()).digest())
+        database.create_function("shuffled", 1, shuffle_key)
 
     @property
     def jobs_done(self) -> int:
@@ -37,7 +35,7 @@ class Ledger:
         with self._db:
             self._db.executemany("INSERT OR IGNORE INTO seen VALUES (?, 1)", ((key,) for key in keys))
 
-    def add_job(self, results: Iterable[Row | Skip]) -> None:
+    def add_job(self, results: Iterable[AnnotatedFunction | Skip]) -> None:
         """Store all the results of the next job, or none."""
         with self._db:
             for result in results:
@@ -46,7 +44,7 @@ class Ledger:
                     self._db.execute("INSERT INTO skips VALUES (?, ?)", (skip.reason, name))
             self._db.execute("INSERT INTO jobs DEFAULT VALUES")
 
-    def _add(self, row: Row) -> Skip | None:
+    def _add(self, row: AnnotatedFunction) -> Skip | None:
         seen = [
             old
             for key in row.keys
@@ -74,18 +72,17 @@ class Ledger:
 
         Returns which of the two, and the number of functions.
         """
-        wanted = min(max(1, round(functions * share)), MAX_HELD_OUT)
+        wanted = held_out_rows(functions, share)
         # The last resort is one file of any size that leaves at least half for training.
         for unit, most in (("repository", 1.5 * wanted), ("file", 1.5 * wanted), ("file", functions / 2)):
             groups = self._db.execute(
-                f"SELECT count(*), group_concat(id) FROM places WHERE language = ? AND {unit} != '' "
+                f"SELECT group_concat(id), count(*) FROM places WHERE language = ? AND {unit} != '' "
                 f"GROUP BY {unit} HAVING count(*) <= ? ORDER BY shuffled({unit})",
                 (language, most),
             )
-            taken: list[str] = []
-            for size, ids in groups:
-                if len(taken) < wanted and len(taken) + size <= min(most, functions - 1):
-                    taken += ids.split(",")
+            taken = [
+                each for ids in fill_part(groups, wanted, min(most, functions - 1)) for each in ids.split(",")
+            ]
             if taken:
                 self._db.executemany("INSERT INTO held VALUES (?)", ((int(each),) for each in taken))
                 return unit, len(taken)

@@ -7,7 +7,7 @@ from typing import Any
 
 from caps_pretrain.targets import TARGET_VERSION
 from peft_struct.errors import InputError
-from peft_struct.running.storage import read_json, replacing
+from peft_struct.storage import read_json, replacing
 
 FORMAT_VERSION = 1
 RECORD = "corpus.json"

@@ -21,10 +21,10 @@ from peft_struct.backbones.checkpoints import locate
 from peft_struct.backbones.codec import Codec
 from peft_struct.backbones.loading import load_backbone
 from peft_struct.backbones.tokenization import load_tokenizer
+from peft_struct.data.functions import strip_documentation
 from peft_struct.errors import InputError
 from peft_struct.graph.alignment import align
-from peft_struct.running.progress import Monitor
-from peft_struct.tasks.functions import strip_documentation
+from peft_struct.progress import Monitor
 
 MAX_FUNCTIONS = 20_000
 _TASK = "SEQ_2_SEQ_LM"

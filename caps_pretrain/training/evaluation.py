@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from caps_pretrain.training.setup import Setup
-from peft_struct.running.precision import autocast
-from peft_struct.tasks.batch_order import prediction_batches
+from caps_pretrain.training.setup import GENERATION, Setup
 from peft_struct.tasks.collation import IGNORED_LABEL, Row
+from peft_struct.training.batch_order import prediction_batches
+from peft_struct.training.evaluation import evaluating
 
 
 def evaluate(setup: Setup, step: int) -> list[dict[str, Any]]:
     """Every rank scores its part of the same rows, and all get the whole result."""
     scores = []
-    was_training = setup.model.training
-    setup.model.eval()
     for objective in setup.settings.objectives:
         for language in setup.validation:
             rows = _held_out_rows(setup, objective, language)
@@ -24,7 +22,7 @@ def evaluate(setup: Setup, step: int) -> list[dict[str, Any]]:
                 continue
             part = rows[setup.ranks.index :: setup.ranks.count]
             loss, right, exact = np.sum(setup.ranks.gather(_totals(setup, part)), axis=0).tolist()
-            tokens = sum(row.predictions for row in rows)
+            tokens = sum(row.num_target_tokens for row in rows)
             scores.append(
                 {
                     "step": step,
@@ -36,7 +34,6 @@ def evaluate(setup: Setup, step: int) -> list[dict[str, Any]]:
                     "exact_match": 100 * exact / len(rows),
                 }
             )
-    setup.model.train(was_training)
     return scores
 
 
@@ -49,7 +46,6 @@ def _held_out_rows(setup: Setup, objective: str, language: str) -> list[Row]:
     return list(islice(filter(None, encoded), setup.settings.eval_rows))
 
 
-@torch.no_grad()
 def _totals(setup: Setup, rows: list[Row]) -> list[float]:
     """The summed loss, the tokens predicted rightly, and the rows with every token right.
 
@@ -57,12 +53,14 @@ def _totals(setup: Setup, rows: list[Row]) -> list[float]:
     true ones before it, so one forward pass gives the exact match that generation would.
     """
     totals = torch.zeros(3, dtype=torch.float64)
-    for numbers in prediction_batches(rows, setup.settings.batch_size // setup.shares):
+    for numbers in prediction_batches(
+        [len(row.source) for row in rows], setup.settings.batch_size // setup.shares
+    ):
         batch = {
             name: ids.to(setup.ranks.device)
-            for name, ids in setup.collate([rows[at] for at in numbers]).items()
+            for name, ids in GENERATION.collate(setup.collator, [rows[at] for at in numbers]).items()
         }
-        with autocast(setup.settings.precision, setup.ranks.device):
+        with evaluating(setup.model, setup.settings.precision, setup.ranks.device):
             logits = setup.model(**batch, use_cache=False).logits
         labels = batch["labels"]
         counted = labels != IGNORED_LABEL

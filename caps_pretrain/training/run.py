@@ -19,12 +19,10 @@ from caps_pretrain.training.settings import DEFAULT_BACKBONE, resolve_settings
 from caps_pretrain.training.setup import Setup
 from peft_struct.backbones.checkpoints import locate, public_name
 from peft_struct.errors import InputError
-from peft_struct.files import share_mode
-from peft_struct.running.hardware import hardware, versions
-from peft_struct.running.precision import resolve_precision
-from peft_struct.running.progress import Monitor
-from peft_struct.running.ranks import Ranks
-from peft_struct.running.storage import claim, read_json, require_ours, require_same, write_json, writing
+from peft_struct.storage import claim, read_json, require_ours, require_same, share_mode, staging, write_json
+from peft_struct.training.hardware import hardware, versions
+from peft_struct.training.precision import resolve_precision
+from peft_struct.training.runtime import Runtime
 
 FORMAT_VERSION = 1
 RECORD = "pretraining.json"
@@ -40,6 +38,8 @@ def pretrain(
     corpus_options: Mapping[str, Any] | None = None,
     checkpoint_seconds: float = 300,
     device: str = "auto",
+    report_to: Sequence[str] | str = (),
+    gradient_checkpointing: bool = False,
     quiet: bool = False,
     **changes: Any,
 ) -> dict[str, Any]:
@@ -51,14 +51,16 @@ def pretrain(
         corpus_options: Keyword arguments of `build_corpus`.
         checkpoint_seconds: How often the state is saved for resuming.
         device: `cpu`, `cuda`, `mps`, or `auto` for the accelerator if there is one.
-        changes: Fields of `Settings` that are to differ from the preset's.
+        report_to: Trackers as Trainer names them. Their files go beside `out`, into OUT-logs.
+        gradient_checkpointing: Compute activations again in the backward pass, to save memory.
+        changes: Fields of `PretrainSettings` that are to differ from the preset's.
 
     Returns:
         The content of OUT/pretraining.json.
     """
     settings = resolve_settings(preset, **changes)
-    out, ranks = Path(out), Ranks(device)
-    monitor = Monitor(quiet=quiet or not ranks.is_first)
+    runtime = Runtime.start(device, quiet, checkpoint_seconds, report_to, gradient_checkpointing)
+    out, ranks, monitor = Path(out), runtime.ranks, runtime.monitor
     ranks.first(lambda: require_ours(out, RECORD))
     checkpoint = ranks.first(lambda: locate(backbone))
     precision = ranks.first(lambda: resolve_precision(settings.precision, ranks.device, checkpoint.name))
@@ -89,7 +91,8 @@ def pretrain(
             ranks.first(save_record)
             ranks.first(lambda: (out / _WORK).mkdir(exist_ok=True))
             state = out / _WORK / "state.safetensors"
-            history = optimize(setup, state, record["log"], save_record, checkpoint_seconds, monitor)
+            logs = out.resolve().with_name(f"{out.resolve().name}-logs")
+            history = optimize(setup, state, logs, record["log"], save_record, runtime)
             record["log"]["loss"] = history.losses
             record |= {"train_seconds": history.seconds, "versions": versions(), "hardware": hardware(ranks)}
             ranks.first(lambda: _save_model(setup, record, out))
@@ -127,12 +130,8 @@ def _stored_record(out: Path, wanted: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _save_model(setup: Setup, record: dict[str, Any], out: Path) -> None:
-    staged = out / _WORK / "model"
-    with writing(out):
-        setup.model.save_pretrained(staged)
-        setup.tokenizer.save_pretrained(staged)
-        (staged / "README.md").write_text(model_card(record), encoding="utf-8")
-        share_mode(staged / "README.md")
-        # A folder counts as a model once it has config.json, so that goes last.
-        for file in sorted(staged.iterdir(), key=lambda file: file.name == "config.json"):
-            file.replace(out / file.name)
+    with staging(out, out / _WORK / "model") as scratch:
+        setup.model.save_pretrained(scratch)
+        setup.tokenizer.save_pretrained(scratch)
+        (scratch / "README.md").write_text(model_card(record), encoding="utf-8")
+        share_mode(scratch / "README.md")

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from caps_pretrain.training.settings import Settings
+from caps_pretrain.training.settings import PretrainSettings
 from peft_struct.errors import InputError
-from peft_struct.tasks.batch_order import GROUPED_BATCHES
+from peft_struct.training.batch_order import group_by_length
 
 
 class Batch(NamedTuple):
@@ -21,7 +21,7 @@ class Batch(NamedTuple):
 class Schedule:
     """`lengths` holds, for each language, the length of each training function: shape [functions]."""
 
-    def __init__(self, settings: Settings, lengths: Mapping[str, np.ndarray]) -> None:
+    def __init__(self, settings: PretrainSettings, lengths: Mapping[str, np.ndarray]) -> None:
         self._settings, self._lengths = settings, lengths
         self._languages = list(lengths)
         self._pairs = [(objective, language) for objective in settings.objectives for language in lengths]
@@ -64,8 +64,4 @@ class Schedule:
         lengths, size = self._lengths[language], self._settings.batch_size
         generator = np.random.default_rng([self._settings.seed, self._languages.index(language), epoch])
         batches = np.resize(generator.permutation(len(lengths)), (math.ceil(len(lengths) / size), size))
-        for start in range(0, len(batches), GROUPED_BATCHES):
-            numbers = batches[start : start + GROUPED_BATCHES].ravel()
-            by_length = numbers[np.argsort(lengths[numbers], kind="stable")].reshape(-1, size)
-            batches[start : start + GROUPED_BATCHES] = generator.permutation(by_length)
-        return batches
+        return group_by_length(batches, lengths, generator)

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from caps_pretrain.targets import OBJECTIVES, resolve_objective
-from peft_struct.bench.settings import PRECISIONS
 from peft_struct.errors import InputError
+from peft_struct.training.settings import PRECISIONS
 
 DEFAULT_BACKBONE = "codet5-small"
 DENOISING = "denoising"
@@ -17,7 +17,7 @@ SWITCH_UNITS = ("steps", "examples")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
+class PretrainSettings:
     """Everything that decides the weights, beside the backbone and the corpus. docs/caps.md explains each."""
 
     objectives: tuple[str, ...] = OBJECTIVES
@@ -56,25 +56,22 @@ class Settings:
         if self.warmup_steps and self.warmup_steps >= self.steps:
             raise InputError(f"--warmup-steps must be fewer than the {self.steps} steps")
 
-    def rate_factor(self, step: int) -> float:
-        """The share of the learning rate at `step`, from 0: a linear rise, then a linear fall."""
-        warmup = self.steps // 10 if self.warmup_steps is None else self.warmup_steps
-        return min((step + 1) / (warmup + 1), (self.steps - step) / (self.steps - warmup))
-
     def evaluates_after(self, step: int) -> bool:
         """Before training, at its end, and every `eval_every` steps."""
         return self.eval_rows > 0 and (step == self.steps or step % self.eval_every == 0)
 
 
 PRESETS = {
-    "standard": Settings(),
-    "paper": Settings(
+    "standard": PretrainSettings(),
+    "paper": PretrainSettings(
         schedule="sequential", steps=30_000, batch_size=32, learning_rate=5e-5, max_length=1024
     ),
 }
 
 
-def resolve_settings(preset: str, objectives: str | Sequence[str] | None = None, **changes: Any) -> Settings:
+def resolve_settings(
+    preset: str, objectives: str | Sequence[str] | None = None, **changes: Any
+) -> PretrainSettings:
     """The preset, with those `changes` that are not None."""
     if preset not in PRESETS:
         raise InputError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")

@@ -8,21 +8,25 @@ from caps_pretrain.corpus import Corpus
 from caps_pretrain.masking import mask_id
 from caps_pretrain.training.examples import Encoder, can_write
 from caps_pretrain.training.schedule import Schedule
-from caps_pretrain.training.settings import DENOISING, Settings
+from caps_pretrain.training.settings import DENOISING, PretrainSettings
 from peft_struct.backbones.checkpoints import Checkpoint
 from peft_struct.backbones.codec import Codec, max_positions
 from peft_struct.backbones.loading import load_backbone
 from peft_struct.backbones.tokenization import load_tokenizer
 from peft_struct.errors import InputError
-from peft_struct.running.ranks import Ranks
 from peft_struct.tasks.collation import Collator, Row
+from peft_struct.tasks.kinds import KINDS
+from peft_struct.training.ranks import Ranks
 
+GENERATION = KINDS["generation"]
 _TASK = "SEQ_2_SEQ_LM"
 _CHECKED_ROWS = 100
 
 
 class Setup:
-    def __init__(self, checkpoint: Checkpoint, corpus: Corpus, settings: Settings, ranks: Ranks) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, corpus: Corpus, settings: PretrainSettings, ranks: Ranks
+    ) -> None:
         self.settings, self.ranks = settings, ranks
         self.shares = ranks.count * settings.accumulation
         if settings.batch_size < self.shares:
@@ -48,7 +52,7 @@ class Setup:
                 )
         length = min(settings.max_length, max_positions(config) or settings.max_length)
         self.encoder = Encoder(codecs, length, corpus.record["settings"]["abstract_names"])
-        self.collate = Collator(self.tokenizer.pad_token_id, length, length)
+        self.collator = Collator(self.tokenizer.pad_token_id, length, length)
         if DENOISING in settings.objectives:
             mask_id(self.tokenizer)
         for language in corpus.languages:

@@ -3,7 +3,7 @@
 from peft_struct.analysis.decoding import decode_source
 from peft_struct.analysis.languages import LANGUAGES, grammar_of, language_of, resolve_language
 from peft_struct.analysis.limits import MAX_DEPTH, MAX_EDGES, MAX_SOURCE_BYTES
-from peft_struct.analysis.parsing import parse
+from peft_struct.analysis.parsing import has_errors, parse
 from peft_struct.analysis.program import Analysis, analyze
 from peft_struct.analysis.scopes import Variable
 from peft_struct.analysis.syntax import SyntaxTree
@@ -19,6 +19,7 @@ __all__ = [
     "analyze",
     "decode_source",
     "grammar_of",
+    "has_errors",
     "language_of",
     "parse",
     "resolve_language",

@@ -16,8 +16,8 @@ from peft_struct.analysis.limits import MAX_DEPTH, MAX_SOURCE_BYTES, PARSE_SECON
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.errors import InputError
 
-_COMMENTS = frozenset({"comment", "line_comment", "block_comment", "documentation_comment", "html_comment"})
-_LAYOUT = _COMMENTS | {"line_continuation", "\n", "\r\n"}
+COMMENTS = frozenset({"comment", "line_comment", "block_comment", "documentation_comment", "html_comment"})
+LAYOUT = COMMENTS | {"line_continuation", "\n", "\r\n"}
 _CHUNK = 2048
 _ERROR_KIND = 0xFFFF
 _LONE_CARRIAGE_RETURN = re.compile(rb"\r(?!\n)")
@@ -27,12 +27,31 @@ _NEWLINE = re.compile(rb"\n")
 @collector_paused()
 def parse(code: str, language: str) -> SyntaxTree:
     """Parse a whole file, a bare function or a few statements. Broken code gives a `partial` tree."""
-    language = resolve_language(language)
-    source = _encode(code)
+    language, source = resolve_language(language), encode_source(code)
+    root, wrapper, text, comments = best_reading(source, language)
+    skipped = len(source) - len(text)
+    tree = SyntaxTree(language, source, root.has_error, comments=comments)
+    _flatten(root, wrapper, skipped, tree)
+    line_starts = [0, *(match.end() + skipped for match in _NEWLINE.finditer(text))]
+    tree.lines = list(map(bisect_right, repeat(line_starts), tree.starts))
+    return tree
+
+
+def has_errors(code: str, language: str) -> bool:
+    """Whether the grammar finds a syntax error. That takes a fraction of the time of `parse`."""
+    return best_reading(encode_source(code), resolve_language(language))[0].has_error
+
+
+def best_reading(
+    source: bytes, language: str
+) -> tuple[tree_sitter.Node, Wrapper, bytes, list[tuple[int, int]]]:
+    """The least damaged tree, its wrapper, the text that was parsed, and any comments that it lacks."""
     skipped = len(BOM_UTF8) if source.startswith(BOM_UTF8) else 0
     text = _LONE_CARRIAGE_RETURN.sub(b"\n", source[skipped:])
 
-    deadline = time.thread_time() + PARSE_SECONDS + PARSE_SECONDS_PER_BYTE * len(text)
+    # The clock can stop the parser only between chunks, and reading it costs a fifth of a short parse.
+    is_short = len(text) <= _CHUNK
+    deadline = None if is_short else time.thread_time() + PARSE_SECONDS + PARSE_SECONDS_PER_BYTE * len(text)
     readings = []
     for wrapper in grammar_of(language).wrappers(text):
         root = _read(wrapper[0] + text + wrapper[1], language, deadline)
@@ -45,14 +64,10 @@ def parse(code: str, language: str) -> SyntaxTree:
         respelled, blanked = respell(text)
         if respelled != text and not (mended := _read(respelled, language, deadline)).has_error:
             root, comments = mended, [(start + skipped, end + skipped) for start, end in blanked]
-    tree = SyntaxTree(language, source, root.has_error, comments=comments)
-    _flatten(root, wrapper, skipped, tree)
-    line_starts = [0, *(match.end() + skipped for match in _NEWLINE.finditer(text))]
-    tree.lines = list(map(bisect_right, repeat(line_starts), tree.starts))
-    return tree
+    return root, wrapper, text, comments
 
 
-def _encode(code: str) -> bytes:
+def encode_source(code: str) -> bytes:
     if not isinstance(code, str):
         raise InputError(f"code must be a string, not {type(code).__name__}")
     try:
@@ -66,16 +81,20 @@ def _encode(code: str) -> bytes:
 
 
 @cache
-def _load(language: str) -> tree_sitter.Language:
+def load_grammar(language: str) -> tree_sitter.Language:
     return tree_sitter.Language(grammar_of(language).load())
 
 
-def _read(text: bytes, language: str, deadline: float) -> tree_sitter.Node:
+def _read(text: bytes, language: str, deadline: float | None) -> tree_sitter.Node:
+    parser = tree_sitter.Parser(load_grammar(language))
+    if deadline is None:
+        return parser.parse(text).root_node
+
     def chunk(offset: int, point: tree_sitter.Point) -> bytes:
         # An early end to the text is what stops the parser.
         return text[offset : offset + _CHUNK] if time.thread_time() < deadline else b""
 
-    root = tree_sitter.Parser(_load(language)).parse(chunk).root_node
+    root = parser.parse(chunk).root_node
     if time.thread_time() >= deadline:
         raise InputError(f"the source is too tangled to parse as {language} within the time limit")
     return root
@@ -97,11 +116,11 @@ def _damage(root: tree_sitter.Node) -> int:
 @cache
 def _vocabulary(language: str) -> tuple[dict[int, tuple[str, bool, bool]], dict[int | None, str | None]]:
     """By the grammar's numbers: each kind's name, whether it is named and whether it is layout; fields."""
-    grammar = _load(language)
+    grammar = load_grammar(language)
     kinds = {_ERROR_KIND: ("ERROR", True, False)}
     for number in range(grammar.node_kind_count):
         kind = grammar.node_kind_for_id(number) or ""
-        kinds[number] = kind, grammar.node_kind_is_named(number), kind in _LAYOUT
+        kinds[number] = kind, grammar.node_kind_is_named(number), kind in LAYOUT
     numbers = [None, *range(1, grammar.field_count + 1)]
     return kinds, {number: grammar.field_name_for_id(number) if number else None for number in numbers}
 
@@ -140,7 +159,7 @@ def _flatten(root: tree_sitter.Node, wrapper: Wrapper, skipped: int, tree: Synta
                 ancestors.append((parent, siblings))
                 continue
         elif is_layout:
-            if kind in _COMMENTS:
+            if kind in COMMENTS:
                 tree.comments.append((start, min(end, size)))
         elif start < end and start < size:
             number = len(kinds)

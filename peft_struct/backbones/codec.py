@@ -1,7 +1,7 @@
 """Text to ids and back, with each backbone's frame of special tokens and its length limit."""
 
-from array import array
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
@@ -11,14 +11,14 @@ from peft_struct.errors import InputError
 
 # RoBERTa and its kin number their positions from just past the padding id.
 _OFFSET_POSITIONS = ("camembert", "roberta", "xlm-roberta")
-# BigCloneBench makes 1.7 million pairs out of some 9,000 functions.
-_REMEMBERED_SIDES = 20_000
+
+Text = str | list[int]  # as it is written, or as `Codec.tokenize` gave it
 
 
 class Span(NamedTuple):
     """Where a text stands among ids: its first `length` subwords, from the position `start` on."""
 
-    text: str
+    text: Text
     start: int
     length: int
 
@@ -56,7 +56,6 @@ class Codec:
     ) -> None:
         self.tokenizer = tokenizer
         self.max_positions = tokenizer.model_max_length if config is None else max_positions(config)
-        self._sides: dict[str, array[int]] = {}
 
         before, after = self._frame(tokenizer("a")["input_ids"], "a")
         pair_before, between, pair_after = self._frame(tokenizer("a", "b")["input_ids"], "a", "b")
@@ -69,33 +68,61 @@ class Codec:
         self.source_frame = (before, after)
         self._pair_frame = [pair_before, between or end, pair_after]
 
-    def encode_source(self, text: str, max_length: int, second: str | None = None) -> Encoded:
-        """Encode one text or a pair. Each side of a pair gets half the room, and what the other leaves."""
+    def encode_source(
+        self, text: Text, max_length: int, second: Text | None = None, *, side_length: int | None = None
+    ) -> Encoded:
+        """Encode one text or a pair. Each side of a pair gets half the room, and what the other leaves.
+
+        Neither side gets more than `side_length`.
+        """
         if second is None:
             return self._encode(text, max_length, *self.source_frame)
         before, between, after = self._pair_frame
         room = self._room(max_length, len(before) + len(between) + len(after), texts=2)
-        left, right = self._side_ids(text), self._side_ids(second)
+        whole = self._text_ids(text), self._text_ids(second)
+        left, right = (ids[:side_length] for ids in whole)
         kept = left[: max((room + 1) // 2, room - len(right))]
         first, rest = before + kept + between, right[: room - len(kept)]
         spans = Span(text, len(before), len(kept)), Span(second, len(first), len(rest))
-        return Encoded(first + rest + after, len(left) + len(right) > room, spans)
+        return Encoded(first + rest + after, sum(map(len, whole)) > len(kept) + len(rest), spans)
 
-    def encode_target(self, text: str, max_length: int) -> Encoded:
+    def encode_target(self, text: Text, max_length: int) -> Encoded:
         """Encode a target as the model's `labels`."""
         return self._encode(text, max_length, *self._target_frame)
+
+    def tokenize(self, texts: Sequence[str]) -> list[list[int]]:
+        """The ids of each text, without special tokens. A fast tokenizer does this on all cores."""
+        options = {"add_special_tokens": False, "split_special_tokens": True, "return_attention_mask": False}
+        if len(texts) < 2 or not self.tokenizer.is_fast:
+            return self.tokenizer(list(texts), verbose=False, **options)["input_ids"]
+        self.tokenizer("", **options)  # sets up the back end, which can then skip the offsets
+        encodings = self.tokenizer.backend_tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        return [encoding.ids for encoding in encodings]
+
+    def fingerprint(self) -> str:
+        """Equal for two codecs that give the same ids."""
+        tokenizer = self.tokenizer
+        self._text_ids("a")  # the back end's description includes the options of its last call
+        model = (
+            tokenizer.backend_tokenizer.to_str()
+            if tokenizer.is_fast
+            else sorted(tokenizer.get_vocab().items())
+        )
+        frames = self.source_frame, self._pair_frame, self._target_frame
+        return hashlib.sha256(ascii([type(tokenizer).__name__, model, frames]).encode()).hexdigest()
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of one row of generated ids or labels, without special tokens or padding."""
         written = [int(token) for token in ids if token >= 0]
         return self.tokenizer.decode(written, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
-    def can_write(self, text: str, language: str | None = None) -> bool:
+    def can_write(self, text: str, language: str | None = None, ids: list[int] | None = None) -> bool:
         """Whether the model could generate this text, but for white space that means nothing in it.
 
         `language` is that of a text that is code. Without one, a text that is valid Python counts as that.
+        `ids` are the text's tokens, if they are at hand.
         """
-        written = self.decode(self._text_ids(text))
+        written = self.decode(self._text_ids(ids or text))
         if written.strip() == text.strip():
             return True
         if written.split() != text.split():
@@ -110,7 +137,7 @@ class Codec:
             return language != "python" or written.strip().count("\n") == text.strip().count("\n")
         return _structure(before) == _structure(after)
 
-    def _encode(self, text: str, max_length: int, before: list[int], after: list[int]) -> Encoded:
+    def _encode(self, text: Text, max_length: int, before: list[int], after: list[int]) -> Encoded:
         room = self._room(max_length, len(before) + len(after), texts=1)
         ids = self._text_ids(text)
         span = Span(text, len(before), min(len(ids), room))
@@ -124,16 +151,8 @@ class Codec:
             )
         return room
 
-    def _text_ids(self, text: str) -> list[int]:
-        return self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True, verbose=False)
-
-    def _side_ids(self, text: str) -> list[int]:
-        if text in self._sides:
-            return self._sides[text].tolist()
-        ids = self._text_ids(text)
-        if len(self._sides) < _REMEMBERED_SIDES:
-            self._sides[text] = array("i", ids)
-        return ids
+    def _text_ids(self, text: Text) -> list[int]:
+        return self.tokenize([text])[0] if isinstance(text, str) else text
 
     def _frame(self, ids: list[int], *texts: str) -> list[list[int]]:
         """The ids before, between and after `texts` in their encoding `ids`."""

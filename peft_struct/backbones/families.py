@@ -62,7 +62,7 @@ def require_tunable(model: nn.Module) -> None:
         )
 
 
-class Anatomy:
+class ModelLayout:
     """A model's backbone, as paths from the model. Paths still hold once adapters wrap its layers."""
 
     def __init__(self, model: nn.Module) -> None:

@@ -28,7 +28,7 @@ from transformers.utils import logging
 from peft_struct.analysis import resolve_language
 from peft_struct.backbones.checkpoints import FILE_OPTIONS, Checkpoint, locate
 from peft_struct.backbones.codec import max_positions
-from peft_struct.backbones.families import Anatomy, head_modules, require_in_memory
+from peft_struct.backbones.families import ModelLayout, head_modules, require_in_memory
 from peft_struct.backbones.roberta_seq2seq import RobertaWithDecoder, UniXcoderSeq2Seq
 from peft_struct.backbones.tokenization import UniXcoderTokenizer, language_tokens, load_tokenizer
 from peft_struct.errors import InputError
@@ -113,7 +113,7 @@ def read_config(name_or_path: str | os.PathLike[str]) -> PreTrainedConfig:
 def require_adaptable(config: PreTrainedConfig) -> None:
     """Refuse an architecture that this package's methods do not support."""
     with _quiet_loading(), _short_errors(Checkpoint(config.name_or_path, {})), torch.device("meta"):
-        Anatomy(AutoModel.from_config(copy.deepcopy(config), trust_remote_code=False))
+        ModelLayout(AutoModel.from_config(copy.deepcopy(config), trust_remote_code=False))
 
 
 def _model_class(

@@ -9,6 +9,7 @@ from typing import Any
 
 FORMAT_VERSION = 2
 RESULTS = "results.json"
+GRID, GRID_VERSION = "grid.json", 1  # marks a folder of run folders
 
 
 def run_folder(method: str, seed: int) -> str:

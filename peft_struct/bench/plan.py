@@ -1,34 +1,40 @@
-"""What a benchmark would run, worked out without fetching a model or writing a file."""
+"""What a benchmark would run, worked out before a model is fetched."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from peft_struct.bench.experiment import load_data
-from peft_struct.bench.methods import DEFAULT_METHODS, METHODS, resolve_methods
+from peft_struct.backbones.checkpoints import locate
+from peft_struct.bench.presets import PRESETS
 from peft_struct.bench.results import is_kept, read_results
 from peft_struct.bench.settings import (
     Options,
-    Settings,
     default_folder,
     resolve_learning_rates,
     resolve_settings,
+    row_limits,
 )
 from peft_struct.errors import InputError
-from peft_struct.running.precision import resolve_precision
-from peft_struct.running.ranks import Ranks
-from peft_struct.tasks import TaskData, get_task
+from peft_struct.progress import Monitor
+from peft_struct.tasks import Task, TaskData, get_task
 from peft_struct.tasks.catalog import BENCHMARKS
-
-# Multiples of a method's rate. Its own comes first, and wins a tie.
-TUNING_FACTORS = (1, 1 / 3, 3)
+from peft_struct.tasks.kinds import KINDS
+from peft_struct.tasks.loading import DataRequest
+from peft_struct.tasks.prepared import StoredRows
+from peft_struct.training.methods import METHODS, Method, resolve_methods, spelling
+from peft_struct.training.precision import resolve_precision
+from peft_struct.training.ranks import Ranks
+from peft_struct.training.runtime import Runtime
+from peft_struct.training.settings import Settings
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings
-    data: TaskData | None  # None where the rows would have to be downloaded
     folder: Path
+    methods: dict[str, Method]
     rates: dict[str, float]
     seeds: int
     tune: bool
@@ -37,42 +43,70 @@ class Plan:
     @property
     def runs(self) -> list[tuple[str, int]]:
         """Seed by seed, so that a benchmark stopped early still compares every method."""
-        return [(method, seed) for seed in range(self.seeds) for method in self.rates]
-
-    def candidates(self, method: str) -> list[float]:
-        rate = self.rates[method]
-        return [rate if factor == 1 else float(f"{rate * factor:.3g}") for factor in TUNING_FACTORS]
+        return [(method, seed) for seed in range(self.seeds) for method in self.methods]
 
 
-def plan_benchmark(
+def _request(options: Options, needs_test: bool) -> DataRequest:
+    preset = PRESETS[str(options.preset)].for_name((options.task or "").strip().lower())
+    limit, eval_limit = row_limits(options, preset)
+    described = options.columns, options.language, options.target_language, options.labels
+    return DataRequest(
+        options.task,
+        options.data,
+        limit,
+        eval_limit or sys.maxsize,
+        options.max_chars,
+        *described,
+        needs_test,
+        preset.collapses,
+    )
+
+
+def _settings(options: Options, task: Task, ranks: Ranks) -> Settings:
+    return resolve_settings(
+        options, task, resolve_precision(options.precision, ranks.device, str(options.backbone))
+    )
+
+
+def load_rows(options: Options, runtime: Runtime, *, needs_test: bool = True) -> tuple[Settings, StoredRows]:
+    """The settings and rows that `options` ask for. A backbone that cannot be had is refused first."""
+    locate(options.backbone)
+    request = _request(options, needs_test)
+    stored = StoredRows(request.key(), lambda: request.load(runtime.monitor), runtime.monitor)
+    return _settings(options, stored.data.task, runtime.ranks), stored
+
+
+def preview(options: Options) -> tuple[Settings, Task, TaskData | None]:
+    """The same without writing or downloading anything, so a benchmark from the Hub has no rows."""
+    name = (options.task or "").strip().lower()
+    remote = (
+        options.data is None and name not in ("", "summarize", *KINDS) and get_task(name).name in BENCHMARKS
+    )
+    data = None if remote else _request(options, True).load(Monitor(quiet=True))
+    task = data.task if data else get_task(name)
+    return _settings(options, task, Ranks(options.device)), task, data
+
+
+def make_plan(
     options: Options,
-    *,
-    methods: Iterable[str] = DEFAULT_METHODS,
-    seeds: int = 1,
-    tune: bool = False,
-    out: str | Path | None = None,
-    download: bool = False,
+    settings: Settings,
+    task: Task,
+    methods: Iterable[Any] | None,
+    seeds: int,
+    tune: bool,
+    out: str | Path | None,
 ) -> Plan:
-    """Settle the settings and runs. A benchmark's rows are fetched from the Hub only with `download`."""
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1, not {seeds}")
-    preset, ranks = options.preset or "quick", Ranks(options.device)
-    names = list(methods)
-    everything = [name.strip().lower() for name in names] == ["all"]
-    names = list(METHODS) if everything else resolve_methods(names)
-    data = None
-    if not download and options.task and options.data is None and get_task(options.task).name in BENCHMARKS:
-        precision = resolve_precision(options.precision, ranks.device, str(options.backbone))
-        settings = resolve_settings(options, preset, get_task(options.task), precision)
-    else:
-        settings, data = load_data(options, preset, ranks)
-    if everything and settings.source_language is None:  # there is no graph to scramble
-        names = [name for name in names if METHODS[name].graphs != "scrambled"]
-    rates = resolve_learning_rates(options, settings, names)
-    ending = f"{preset}-tuned" if tune else preset
+    given = list(PRESETS[settings.preset].methods if methods is None else methods)
+    if len(given) == 1 and isinstance(given[0], str) and spelling(given[0]) == "all":
+        given = [name for name, each in METHODS.items() if task.source_language or each.graphs != "scrambled"]
+    chosen = [method.for_task(task) for method in resolve_methods(given)]
+    rates = resolve_learning_rates(options, task, chosen)
+    ending = f"{settings.preset}-tuned" if tune else settings.preset
     folder = (
         default_folder(settings, options.learning_rate, ending) if out is None else Path(out).expanduser()
     )
     results = read_results(folder, settings, tune, rates) or {"runs": []}
     finished = {(run["method"], run["seed"]) for run in results["runs"] if is_kept(folder, run)}
-    return Plan(settings, data, folder, rates, seeds, tune, finished)
+    return Plan(settings, folder, {method.name: method for method in chosen}, rates, seeds, tune, finished)

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from peft_struct.bench.experiment import Experiment
 from peft_struct.bench.layout import FORMAT_VERSION, RESULTS, predictions_file, tuning_folder
-from peft_struct.bench.settings import Settings
 from peft_struct.metrics import signatures
-from peft_struct.running.hardware import hardware, versions
-from peft_struct.running.storage import read_json, require_ours, require_same, require_same_inputs, write_json
+from peft_struct.storage import read_json, require_ours, require_same, require_same_inputs, write_json
+from peft_struct.training.experiment import Experiment
+from peft_struct.training.hardware import hardware, versions
+from peft_struct.training.settings import Settings
 
 _KEYS = ("backbone_fingerprint", "settings", "learning_rates", "data", "runs", "tuning")
 
@@ -58,7 +58,7 @@ def open_results(
     )
     for method, rate in rates.items():
         if (earlier := results["learning_rates"].get(method, rate)) != rate:
-            experiment.monitor.note(
+            experiment.runtime.monitor.note(
                 f"{method} failed at a learning rate of {earlier:g}, and starts again at {rate:g}."
             )
             for stale in (*folder.glob(f"{method}-seed*"), *folder.glob(tuning_folder(method))):
@@ -67,6 +67,7 @@ def open_results(
                 results[part] = [entry for entry in results[part] if entry["method"] != method]
         results["learning_rates"][method] = rate
     results["format_version"] = FORMAT_VERSION
+    results["settings"] = asdict(experiment.settings) | results["settings"]  # version 1 lacks some
     write_results(folder, results)
     return results
 
@@ -91,8 +92,9 @@ def _new_results(experiment: Experiment, tune: bool) -> dict[str, Any]:
         },
         "learning_rates": {},
         "versions": versions(),
-        "hardware": hardware(experiment.ranks),
+        "hardware": hardware(experiment.runtime.ranks),
         "data": experiment.findings,
+        "baseline": dict(zip(("name", "metrics"), experiment.baseline(experiment.data.test), strict=True)),
         "signatures": signatures(task.metrics, task.target_language, num_labels=len(task.labels) or 2),
         "runs": [],
         "tuning": [],

@@ -1,54 +1,52 @@
-"""What the user asked for, the presets that fill in the rest, and the settings that result."""
+"""What the user asks for, and how a preset turns that into settings."""
 
 import hashlib
 import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from peft_struct.bench.methods import METHODS, resolve_methods
+from peft_struct.bench.presets import PRESETS, Preset
 from peft_struct.errors import InputError
 from peft_struct.tasks import Task
+from peft_struct.training.methods import METHODS, Method, spelling
+from peft_struct.training.settings import DEVICES, PRECISIONS, Settings
 
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
-DEVICES = ("auto", "cpu", "cuda", "mps")
+if TYPE_CHECKING:
+    from peft_struct.training.runtime import Runtime
+
 MIN_TRAINING_ROWS = 1000  # however short the run, the retriever has this many to choose from
-
-
-@dataclass(frozen=True)
-class Preset:
-    batch_size: int
-    beams: int
-    eval_limit: int | None = None
-    min_steps: int = 1
-    # By the task's name up to its colon, else by its kind. With neither, training takes `min_steps`.
-    epochs: Mapping[str, int] = field(default_factory=dict)
-    warmup_steps: int | None = None  # None: a tenth of the steps
-    lengths: Mapping[str, tuple[int, int]] = field(default_factory=dict)  # where not the task's own
-    learning_rates: Mapping[str, float] = field(default_factory=dict)  # where not the method's own
-
-
-PRESETS = {
-    "quick": Preset(batch_size=8, beams=1, eval_limit=100, min_steps=60, lengths={"summarize": (128, 32)}),
-    "standard": Preset(
-        batch_size=8, beams=4, min_steps=300, epochs={"generation": 5, "classification": 3, "pair": 2}
-    ),
-    "paper": Preset(
-        batch_size=16,
-        beams=10,
-        epochs={"translate": 100, "refine": 50, "generation": 30, "classification": 2, "pair": 2},
-        warmup_steps=1000,
-        learning_rates={**dict.fromkeys(METHODS, 5e-4), "full": 2e-5},
-    ),
-}
+PREFIX_LENGTH = 32
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The options that `bench` and `train` share. None leaves the choice to the preset or the task."""
+    """The options that `bench` and `train` share. None leaves the choice to the preset or the task.
+
+    Attributes:
+        backbone: An alias, a Hub id or a folder.
+        task, data, columns, language, target_language, labels, max_chars: As for `load_task`.
+        limit: The most rows in each split.
+        eval_limit: The same for validation and test; 0 is every row.
+        preset: `quick`, `standard`, `paper` or `caps`.
+        max_steps, epochs: The budget, in one unit or the other.
+        learning_rate: One for all methods, or some by their names.
+        batch_size: Rows in a step, over all ranks together.
+        accumulation: The passes into which a batch is split, to save memory.
+        source_length, target_length: The most tokens.
+        beams: For generation; 1 is greedy.
+        num_virtual_tokens: The length of each prefix.
+        eval_every: Steps between validations.
+        patience: Stop after this many validations without a gain; 0 never stops early.
+        precision: `auto`, `float32`, `bfloat16` or `float16`.
+        device: `auto`, `cpu`, `cuda` or `mps`.
+        gradient_checkpointing: Compute activations again in the backward pass, to save memory.
+        report_to: Trackers as Trainer names them, such as `tensorboard`.
+        checkpoint_seconds: The time between checkpoints.
+    """
 
     backbone: str | Path
     task: str | None = None
@@ -58,7 +56,7 @@ class Options:
     target_language: str | None = None
     labels: Sequence[str] | str | None = None
     limit: int | None = None
-    eval_limit: int | None = None  # 0: every row
+    eval_limit: int | None = None
     max_chars: int | None = None
     preset: str | None = None
     max_steps: int | None = None
@@ -69,21 +67,32 @@ class Options:
     source_length: int | None = None
     target_length: int | None = None
     beams: int | None = None
-    num_virtual_tokens: int = 32
+    num_virtual_tokens: int | None = None
+    eval_every: int | None = None
+    patience: int | None = None
     precision: str = "auto"
     device: str = "auto"
+    gradient_checkpointing: bool = False
+    report_to: Sequence[str] | str = ()
     checkpoint_seconds: float = 120
 
     def __post_init__(self) -> None:
-        if self.preset is not None and self.preset not in PRESETS:
-            raise InputError(f"unknown preset {self.preset!r}; choose from {', '.join(PRESETS)}")
-        if self.precision not in PRECISIONS:
-            raise InputError(f"unknown precision {self.precision!r}; choose from {', '.join(PRECISIONS)}")
+        for name, choices in (("preset", PRESETS), ("precision", PRECISIONS), ("device", DEVICES)):
+            if getattr(self, name) not in (None, *choices):
+                raise InputError(f"unknown {name} {getattr(self, name)!r}; choose from {', '.join(choices)}")
         if self.max_steps is not None and self.epochs is not None:
             raise InputError("give --max-steps or --epochs, not both")
+        may_be_zero = ("eval_limit", "patience", "checkpoint_seconds", "gradient_checkpointing")
         for name, value in vars(self).items():
-            if isinstance(value, int | float) and (value or name not in ("eval_limit", "checkpoint_seconds")):
+            if isinstance(value, int | float) and (value or name not in may_be_zero):
                 _require_positive(name, value)
+
+    def start(self, quiet: bool) -> "Runtime":
+        from peft_struct.training.runtime import Runtime
+
+        return Runtime.start(
+            self.device, quiet, self.checkpoint_seconds, self.report_to, self.gradient_checkpointing
+        )
 
 
 def _require_positive(option: str, value: float) -> None:
@@ -91,46 +100,8 @@ def _require_positive(option: str, value: float) -> None:
         raise InputError(f"--{option.replace('_', '-')} must be a positive number, not {value}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """Everything that the runs of one folder have in common, as results.json records it."""
-
-    backbone: str
-    task: str
-    data: str | None
-    columns: Mapping[str, str] | str | None
-    source_language: str | None
-    target_language: str | None
-    labels: tuple[str, ...]
-    limit: int | None
-    eval_limit: int | None
-    max_chars: int | None
-    preset: str
-    min_steps: int
-    epochs: float | None
-    warmup_steps: int | None
-    batch_size: int
-    accumulation: int
-    source_length: int
-    target_length: int
-    beams: int
-    num_virtual_tokens: int
-    precision: str
-    optimizer: str = "AdamW"
-    schedule: str = "linear"
-    weight_decay: float = 0.0
-    max_grad_norm: float = 1.0
-
-    def steps(self, training_rows: int) -> int:
-        return max(self.min_steps, math.ceil((self.epochs or 0) * training_rows / self.batch_size))
-
-    def warmup(self, steps: int) -> int:
-        return steps // 10 if self.warmup_steps is None else min(self.warmup_steps, steps // 2)
-
-
-def row_limits(options: Options, preset_name: str) -> tuple[int | None, int | None]:
+def row_limits(options: Options, preset: Preset) -> tuple[int | None, int | None]:
     """The most training rows, and the most validation and test rows, to load. None is all."""
-    preset = PRESETS[preset_name]
     eval_limit = (options.limit or preset.eval_limit) if options.eval_limit is None else options.eval_limit
     steps = options.max_steps or (None if options.epochs or preset.epochs else preset.min_steps)
     # Rows that training would never reach need not be prepared, audited and tokenized.
@@ -138,16 +109,13 @@ def row_limits(options: Options, preset_name: str) -> tuple[int | None, int | No
     return options.limit or reached, eval_limit or None
 
 
-def resolve_settings(options: Options, preset_name: str, task: Task, precision: str) -> Settings:
+def resolve_settings(options: Options, task: Task, precision: str) -> Settings:
+    """`options` must name their preset."""
     from peft_struct.backbones.checkpoints import expand_name
 
-    preset = PRESETS[preset_name]
-    source_length, target_length = _for_task(preset.lengths, task) or (task.source_length, task.target_length)
-    if options.max_steps or options.epochs:
-        min_steps, epochs = options.max_steps or 1, options.epochs
-    else:
-        min_steps, epochs = preset.min_steps, _for_task(preset.epochs, task)
-    limit, eval_limit = row_limits(options, preset_name)
+    preset, writes = PRESETS[str(options.preset)].for_task(task), task.behaviour.writes_text
+    has_budget = options.max_steps or options.epochs
+    limit, eval_limit = row_limits(options, preset)
     return Settings(
         backbone=expand_name(options.backbone),
         task=task.name,
@@ -159,44 +127,64 @@ def resolve_settings(options: Options, preset_name: str, task: Task, precision: 
         limit=limit,
         eval_limit=eval_limit,
         max_chars=options.max_chars,
-        preset=preset_name,
-        min_steps=min_steps,
-        epochs=epochs,
+        preset=str(options.preset),
+        min_steps=(options.max_steps or 1) if has_budget else preset.min_steps,
+        epochs=options.epochs if has_budget else preset.epochs,
         warmup_steps=preset.warmup_steps,
         batch_size=options.batch_size or preset.batch_size,
         accumulation=options.accumulation,
-        source_length=options.source_length or source_length,
-        target_length=(options.target_length or target_length) if task.kind == "generation" else 0,
-        beams=(options.beams or preset.beams) if task.kind == "generation" else 1,
-        num_virtual_tokens=options.num_virtual_tokens,
+        source_length=options.source_length or preset.source_length or task.source_length,
+        target_length=(options.target_length or preset.target_length or task.target_length) if writes else 0,
+        beams=(options.beams or preset.beams) if writes else 1,
+        num_virtual_tokens=options.num_virtual_tokens or PREFIX_LENGTH,
         precision=precision,
+        eval_every=options.eval_every or (None if has_budget else preset.eval_every),
+        patience=preset.patience if options.patience is None else options.patience,
+        validation_rows=preset.validation_rows,
+        side_length=preset.side_length,
+        collapses=preset.collapses,
+        sizes={
+            name: sizes
+            for name, sizes in preset.sizes.items()
+            if not (options.num_virtual_tokens and "num_virtual_tokens" in sizes)
+        },
     )
 
 
-def _for_task(table: Mapping[str, Any], task: Task) -> Any:
-    return table.get(task.name.partition(":")[0], table.get(task.kind))
-
-
-def resolve_learning_rates(options: Options, settings: Settings, methods: list[str]) -> dict[str, float]:
+def resolve_learning_rates(options: Options, task: Task, methods: Sequence[Method]) -> dict[str, float]:
     """Each method's rate: the user's, else the preset's, else its own."""
-    rates = {}
-    for name in methods:
-        own = (METHODS[name].classifier_rate if settings.labels else None) or METHODS[name].learning_rate
-        rates[name] = PRESETS[settings.preset].learning_rates.get(name, own)
-    if isinstance(options.learning_rate, Mapping):
-        for spelling, rate in options.learning_rate.items():
-            [name] = resolve_methods([spelling])
-            _require_positive("learning_rate", rate)
-            if name in rates:
-                rates[name] = rate
-    elif options.learning_rate is not None:
-        rates = dict.fromkeys(methods, options.learning_rate)
+    given, preset = options.learning_rate, PRESETS[str(options.preset)].for_task(task).learning_rates
+    if given is not None and not isinstance(given, Mapping):
+        return {method.name: given for method in methods}
+    rates = {
+        method.name: preset.get(method.name) or preset.get("*") or method.default_rate(task)
+        for method in methods
+    }
+    for name, rate in (given or {}).items():
+        _require_positive("learning_rate", rate)
+        named = [each.name for each in methods if spelling(name) == each.name] or [
+            each.name for each in methods if spelling(name) in map(spelling, each.aliases)
+        ]
+        if not named and spelling(name) not in METHODS:
+            raise InputError(f"--learning-rate: unknown method {name!r}; the methods are {', '.join(rates)}")
+        rates |= dict.fromkeys(named, rate)
     return rates
 
 
 def default_folder(settings: Settings, learning_rate: object, ending: str) -> Path:
     """A folder under runs/ that is the same for the same command, and another for other settings."""
     alike = asdict(settings) | {"accumulation": 1}  # so that a run that lacked memory goes on in its folder
-    digest = hashlib.sha256(json.dumps([alike, learning_rate], sort_keys=True).encode()).hexdigest()
-    name = f"{settings.task}-{Path(settings.backbone).name}-{ending}-{digest[:8]}"
-    return Path("runs", re.sub(r"[^\w.]+", "-", name))
+    return Path(
+        "runs",
+        folder_name(
+            f"{settings.task}-{Path(settings.backbone).name}-{ending}-{digest_of([alike, learning_rate])}"
+        ),
+    )
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:8]
+
+
+def folder_name(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text)

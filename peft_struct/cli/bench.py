@@ -1,88 +1,102 @@
+"""`peft-struct bench`"""
+
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 
 import click
 
 from peft_struct.bench.layout import error_file
-from peft_struct.bench.methods import DEFAULT_METHODS, METHODS
 from peft_struct.bench.settings import Options
 from peft_struct.cli.options import POSITIVE, launched, training_options
-
-if TYPE_CHECKING:
-    from peft_struct.bench.plan import Plan
+from peft_struct.training.methods import METHODS
 
 
 @click.command("bench")
-@training_options(default_preset="quick")
-@click.option("--methods", default=",".join(DEFAULT_METHODS), help=f"Any of {', '.join(METHODS)}; or all.")
+@training_options(default_preset="quick", repeatable=True)
+@click.option(
+    "--methods",
+    metavar="A,B,...",
+    help=f"Any of {', '.join(METHODS)}, or a peft config's JSON file; or all.  "
+    "[default: none,lora,pass-tuning; for caps, full]",
+)
 @click.option("--seeds", type=POSITIVE, metavar="N", default=1, help="Run each method with seeds 0 to N-1.")
-@click.option("--tune", is_flag=True, help="Choose each method's rate among three, on validation rows.")
+@click.option("--tune", is_flag=True, help="Search for each method's learning rate on validation rows.")
 @click.option("--rename-variables", "rename", is_flag=True, help="Also score with other local names.")
 @click.option("--samples", is_flag=True, help="Quote test rows in the report, even your own.")
 @click.option("--dry-run", is_flag=True, help="Show the plan. Nothing is downloaded, trained or written.")
 def command(
-    methods: str,
-    seeds: int,
-    tune: bool,
-    rename: bool,
-    samples: bool,
-    dry_run: bool,
-    out: str | None,
-    quiet: bool,
-    **given: Any,
+    backbone: tuple[str, ...], task: tuple[str, ...], methods: str | None, dry_run: bool, **given: Any
 ) -> None:
-    """Train each method on one task, score it, and compare.
+    """Train each method, score it, and compare.
 
-    After an interruption the same command resumes. With more methods or seeds it extends the folder.
+    Several of --backbone or --task make a grid, with one table over all of it. After an interruption the
+    same command resumes. With more methods or seeds it extends the folder.
     """
-    options = Options(**given)
-    names = methods.split(",")
+    run: dict[str, Any] = {
+        name: given.pop(name) for name in ("seeds", "tune", "rename", "samples", "out", "quiet")
+    }
+    run["methods"] = None if methods is None else methods.split(",")
+    options = Options(backbone=backbone[0], task=task[0] if task else None, **given)
     with launched() as prints:
-        if dry_run:
-            from peft_struct.bench.plan import plan_benchmark
-
-            plan = plan_benchmark(options, methods=names, seeds=seeds, tune=tune, out=out)
-            if prints:
-                _print_plan(plan)
-            return
-
         from peft_struct.bench.benchmark import run_benchmark
+        from peft_struct.bench.grid import grid_cells, run_grid
         from peft_struct.bench.report import print_report
-        from peft_struct.running.ranks import Ranks
+        from peft_struct.bench.report.joint import print_joint_report
+        from peft_struct.training.ranks import Ranks
 
-        folder, runs = run_benchmark(
-            options,
-            methods=names,
-            seeds=seeds,
-            tune=tune,
-            rename=rename,
-            samples=samples,
-            out=out,
-            quiet=quiet,
-        )
-        # The others wait, since a launcher kills every rank as soon as one exits with an error.
-        Ranks(options.device).first(lambda: print_report(folder, samples=samples))
-        if prints:
-            click.echo(f"Wrote results.json, report.md and report.html to {folder}")
-        if failed := [run for run in runs if run["status"] == "failed"]:
-            raise click.ClickException(
-                f"{len(failed)} of {len(runs)} runs failed; see {error_file(folder, failed[0]['folder'])}"
+        is_grid = len(backbone) > 1 or len(task) > 1
+        if dry_run:
+            folder, cells, _ = grid_cells(options, backbone, task, run["tune"], run["out"])
+            plans = (
+                [(cell, folder / name) for name, cell in cells.items()]
+                if is_grid
+                else [(options, run["out"])]
             )
+            text = "\n\n".join(_plan_text(cell, out, run) for cell, out in plans)
+            click.echo(text if prints else "", nl=prints)
+            return
+        if is_grid:
+            folder, outcomes = run_grid(options, backbones=backbone, tasks=task, **run)
+        else:
+            folder, runs = run_benchmark(options, **run)
+            outcomes = {"": runs}
+        # The others wait, since a launcher kills every rank as soon as one exits with an error.
+        Ranks(options.device).first(
+            lambda: print_joint_report(folder) if is_grid else print_report(folder, samples=run["samples"])
+        )
+        if prints:
+            click.echo(f"Wrote {'' if is_grid else 'results.json and '}report.md, .html and .tex to {folder}")
+        _require_success(folder, outcomes)
 
 
-def _print_plan(plan: "Plan") -> None:
-    from peft_struct.running.progress import printable
+def _require_success(folder: Path, outcomes: dict[str, Any]) -> None:
+    if refused := [name for name, outcome in outcomes.items() if isinstance(outcome, str)]:
+        raise click.ClickException(
+            f"{len(refused)} of {len(outcomes)} cells could not run; {refused[0]}: {outcomes[refused[0]]}"
+        )
+    runs = [(name, run) for name, outcome in outcomes.items() for run in outcome]
+    if failed := [
+        error_file(folder / name, run["folder"]) for name, run in runs if run["status"] == "failed"
+    ]:
+        raise click.ClickException(f"{len(failed)} of {len(runs)} runs failed; see {failed[0]}")
 
-    facts = {name: value for name, value in asdict(plan.settings).items() if value not in (None, ())}
-    if plan.data is not None:
-        train, validation, test = map(len, (plan.data.train, plan.data.validation, plan.data.test))
-        facts["rows"] = f"{train:,} train, {validation:,} validation, {test:,} test"
-        facts["steps"] = plan.settings.steps(train)
-    facts["out"] = plan.folder
-    lines = [f"{name:<20}{value}" for name, value in facts.items()]
-    lines += ["", f"{'method':<20}{'seed':<6}learning rate"]
+
+def _plan_text(options: Options, out: str | Path | None, run: dict[str, Any]) -> str:
+    from peft_struct.bench.plan import make_plan, preview
+    from peft_struct.bench.rate_search import first_rates
+    from peft_struct.progress import printable
+
+    settings, task, data = preview(options)
+    plan = make_plan(options, settings, task, run["methods"], run["seeds"], run["tune"], out)
+    facts = {name: value for name, value in asdict(settings).items() if value not in (None, (), {})}
+    if data is not None:
+        facts["rows"] = ", ".join(f"{len(rows):,} {split}" for split, rows in data.splits.items())
+        facts["steps"] = settings.steps(len(data.train))
+    lines = [f"{name:<20}{value}" for name, value in (facts | {"out": plan.folder}).items()]
+    lines += ["", f"{'method':<27} {'seed':<6}learning rate"]
     for method, seed in plan.runs:
-        rates = plan.candidates(method) if plan.tune else [plan.rates[method]]
+        rates = first_rates(plan.rates[method]) if plan.tune else [plan.rates[method]]
         state = "  (finished)" if (method, seed) in plan.finished else ""
-        lines.append(f"{method:<20}{seed:<6}{' or '.join(f'{rate:g}' for rate in rates)}{state}")
-    click.echo("\n".join(map(printable, lines)))
+        lines.append(f"{method:<27} {seed:<6}{' or '.join(f'{rate:g}' for rate in rates)}{state}")
+    return "\n".join(map(printable, lines))

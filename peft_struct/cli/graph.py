@@ -40,7 +40,7 @@ def command(
     elif out.exists() and not out.is_file():  # a pipe or a device cannot be replaced
         out.write_bytes(drawing)
     else:
-        from peft_struct.running.storage import replacing
+        from peft_struct.storage import replacing
 
         with replacing(out.resolve()) as partial:
             partial.write_bytes(drawing)

@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
-from peft_struct.bench.settings import DEVICES, PRECISIONS, PRESETS
-from peft_struct.errors import InputError
+from peft_struct.bench.presets import PRESETS
+from peft_struct.cli.config_file import config
+from peft_struct.errors import InputError, RunError
+from peft_struct.training.settings import DEVICES, PRECISIONS
 
 POSITIVE = click.IntRange(min=1)
 
@@ -51,21 +53,34 @@ device = click.option(
     default="auto",
     help="auto is the GPU if there is one.",
 )
+gradient_checkpointing = click.option(
+    "--gradient-checkpointing", is_flag=True, help="Compute activations twice, to save memory."
+)
+report_to = click.option(
+    "--report-to", metavar="A,B", default="none", help="Trackers, such as tensorboard or wandb."
+)
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show no notes and no progress.")
 
 
-def training_options(default_preset: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def training_options(
+    default_preset: str, repeatable: bool
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """With `repeatable`, --backbone and --task may each be given several times."""
     options = [
+        config,
         click.option(
             "--backbone",
             required=True,
+            multiple=repeatable,
             help="codet5, codet5-small, plbart, unixcoder, graphcodebert, codebert, a Hub id or a folder.",
         ),
         click.option(
             "--task",
+            multiple=repeatable,
             help="summarize:LANGUAGE, translate:java-cs, translate:cs-java, refine:small, "
             "refine:medium, concode, defect, clone or varmisuse; for your own data, generation, "
-            "classification or pair.  [default: read off --data, else summarize:stdlib]",
+            "classification, pair, regression or multilabel.  "
+            "[default: read off --data, else summarize:stdlib]",
         ),
         click.option(
             "--data",
@@ -101,9 +116,17 @@ def training_options(default_preset: str) -> Callable[[Callable[..., None]], Cal
         _number("--source-length", "The most tokens in an input."),
         _number("--target-length", "The most tokens in a target."),
         _number("--beams", "Beams for generation; 1 is greedy."),
-        _number("--num-virtual-tokens", "The length of a prefix. The paper uses 32 and 64.", default=32),
+        _number("--num-virtual-tokens", "The length of a prefix. The paper uses 32 and 64.  [default: 32]"),
+        _number("--eval-every", "Steps between validations.  [default: each epoch or tenth of the run]"),
+        _number(
+            "--patience",
+            "Stop after this many validations without a gain; 0 never.",
+            type=click.IntRange(min=0),
+        ),
         precision,
         device,
+        gradient_checkpointing,
+        report_to,
         _number(
             "--checkpoint-seconds", "Time between checkpoints.", type=click.FloatRange(min=0), default=120
         ),
@@ -124,7 +147,7 @@ def launched() -> Iterator[bool]:
     """Around a command that runs a model. Yields whether this process is the one that prints."""
     import torch.distributed
 
-    from peft_struct.running.ranks import RunError, describe, is_out_of_memory
+    from peft_struct.training.ranks import describe, is_out_of_memory
 
     def leave() -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():

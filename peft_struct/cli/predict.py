@@ -1,10 +1,14 @@
+"""`peft-struct predict`"""
+
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
 
 from peft_struct.cli import options
+from peft_struct.cli.config_file import config
 from peft_struct.tasks.inputs import READINGS
 
 
@@ -18,6 +22,7 @@ from peft_struct.tasks.inputs import READINGS
     default="jsonl",
     help="jsonl names each input; text is one line an input, with ␊ for a line break, as `score` reads it.",
 )
+@config
 @options.columns
 @click.option(
     "--read-as",
@@ -29,6 +34,7 @@ from peft_struct.tasks.inputs import READINGS
 @click.option("--batch-size", type=options.POSITIVE, metavar="N", help="Inputs in a batch.")
 @options.precision
 @options.device
+@click.option("--force", is_flag=True, help="Use an adapter although its training failed.")
 @options.quiet
 def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:
     """Apply the adapter in the folder ADAPTER to INPUTS.
@@ -37,14 +43,19 @@ def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:
     standard input.
     """
     with options.launched() as prints:
-        from peft_struct.bench.prediction import predict
-        from peft_struct.tasks.answer_lines import answer_lines
+        from peft_struct.bench.prediction import iter_predictions
+        from peft_struct.data.answer_lines import answer_lines
+        from peft_struct.training.adapter import Card
 
-        predictions = predict(adapter, inputs, **given)
+        predictions, kind = (
+            iter_predictions(adapter, inputs, **given),
+            Card.read(Path(adapter)).task.behaviour,
+        )
         if layout == "text":
-            lines = answer_lines([item.prediction for item in predictions])
+            lines = answer_lines(kind.as_text(item.prediction) for item in predictions)
         else:
             records = (asdict(item).items() for item in predictions)
-            lines = [json.dumps({key: value for key, value in each if value is not None}) for each in records]
-        for line in lines if prints else ():
-            click.echo(line.encode())
+            lines = (json.dumps({key: value for key, value in each if value is not None}) for each in records)
+        for line in lines:
+            if prints:
+                click.echo(f"{line}\n".encode(), nl=False)

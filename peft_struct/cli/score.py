@@ -6,10 +6,13 @@ from typing import Any
 
 import click
 
+from peft_struct.cli.config_file import config
+
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 @click.command()
+@config
 @click.option("--task", help="The task whose metrics to use, such as translate:java-cs or classification.")
 @click.option("--predictions", required=True, type=_FILE, help="The file to score.")
 @click.option("--references", required=True, type=_FILE, help="The file of right answers.")
@@ -23,7 +26,7 @@ def command(predictions: Path, references: Path, metrics: str | None, as_json: b
     """Score a file of predictions against references.
 
     Each file holds one answer a line, or id<TAB>answer lines, which are matched by id, or is a
-    table in JSON Lines, CSV or Parquet. Scores run from 0 to 100.
+    table in JSON Lines, CSV or Parquet.
     """
     from peft_struct.tasks.answers import score_files
 

@@ -1,26 +1,46 @@
-from typing import Any
+"""`peft-struct train`"""
+
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from peft_struct.bench.methods import METHODS
 from peft_struct.bench.settings import Options
 from peft_struct.cli.options import launched, training_options
+from peft_struct.training.methods import METHODS
+
+if TYPE_CHECKING:
+    from peft_struct.bench.training import Scores
 
 
 @click.command("train")
-@training_options(default_preset="standard")
-@click.option("--method", default="pass-tuning-plus", help=f"One of {', '.join(METHODS)}.")
+@training_options(default_preset="standard", repeatable=False)
+@click.option(
+    "--method",
+    help=f"One of {', '.join(METHODS)}, or a peft config's JSON file.  "
+    "[default: pass-tuning-plus; for caps, full]",
+)
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="The random seed.")
-def command(method: str, seed: int, out: str | None, quiet: bool, **given: Any) -> None:
+def command(method: str | None, seed: int, out: str | None, quiet: bool, **given: Any) -> None:
     """Train one adapter, for `predict` or for peft.
 
     After an interruption the same command resumes.
     """
     options = Options(**given)
     with launched() as prints:
-        from peft_struct.bench.training import train_adapter
+        from peft_struct.bench.training import FailedRunError, train_adapter
 
-        folder, scores = train_adapter(options, method=method, seed=seed, out=out, quiet=quiet)
+        try:
+            folder, scores = train_adapter(options, method=method, seed=seed, out=out, quiet=quiet)
+        except FailedRunError as error:
+            click.echo(_scores_text(error.scores) if prints else "", nl=prints)
+            raise
         if prints:
-            click.echo("Validation: " + ", ".join(f"{key} {value:.2f}" for key, value in scores.items()))
-            click.echo(f"Wrote the adapter to {folder}")
+            click.echo(f"{_scores_text(scores)}\nWrote the adapter to {folder}")
+
+
+def _scores_text(scores: "Scores") -> str:
+    rows = {"Validation": scores, **{f"  beside {name}": others for name, others in scores.beside.items()}}
+    return "\n".join(
+        f"{name}: " + ", ".join(f"{key} {value:.2f}" for key, value in row.items())
+        for name, row in rows.items()
+    )

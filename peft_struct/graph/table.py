@@ -6,8 +6,9 @@ from zlib import crc32
 
 import numpy as np
 
+from peft_struct.errors import InputError
 from peft_struct.graph.alignment import align
-from peft_struct.graph.code_graph import EDGE_KINDS, CodeGraph
+from peft_struct.graph.code_graph import EDGE_KINDS, CodeGraph, build_graph
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -43,6 +44,15 @@ def tabulate(graph: CodeGraph, tokenizer: "PreTrainedTokenizerBase") -> np.ndarr
     nodes = [(NODE, kind_bucket(kind), start, 0) for kind, start in zip(tree.kinds, first, strict=True)]
     edges = [(EDGE, *pair, number) for number, kind in enumerate(EDGE_KINDS) for pair in graph.edges[kind]]
     return np.array(nodes + edges + links, dtype=np.int32)
+
+
+def table_of(code: str, language: str, tokenizer: "PreTrainedTokenizerBase") -> np.ndarray:
+    """Like the worst broken code, code past the parser's limits gets a root alone."""
+    try:
+        graph = build_graph(code, language)
+    except InputError:
+        graph = build_graph("", language)
+    return tabulate(graph, tokenizer)
 
 
 def cut(table: np.ndarray, subwords: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.methods.config import MethodConfig, MethodType
 from peft_struct.methods.tuner import Tuner, WrappingLayer
 
@@ -32,10 +32,10 @@ class Shift(nn.Module):
 class BitFitModel(Tuner):
     tuner_layer_cls = WrappingLayer
 
-    def targets(self, anatomy: Anatomy) -> list[str]:
+    def targets(self, layout: ModelLayout) -> list[str]:
         # A key bias adds the same number to all of a query's scores, which the softmax takes out again.
-        linear = [path for path in anatomy.linear_layers() if not path.endswith(f".{anatomy.family.key}")]
-        return linear + anatomy.norms()
+        linear = [path for path in layout.linear_layers() if not path.endswith(f".{layout.family.key}")]
+        return linear + layout.norms()
 
     def adapt(self, config: BitFitConfig, name: str, path: str) -> None:
         layer = self.wrap(path)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.methods.config import MethodConfig, MethodType
 from peft_struct.methods.tuner import Tuner, WrappingLayer
 
@@ -43,8 +43,8 @@ class Bottleneck(nn.Module):
 class BottleneckModel(Tuner):
     tuner_layer_cls = WrappingLayer
 
-    def targets(self, anatomy: Anatomy) -> list[str]:
-        return anatomy.sublayer_outputs()
+    def targets(self, layout: ModelLayout) -> list[str]:
+        return layout.sublayer_outputs()
 
     def adapt(self, config: BottleneckConfig, name: str, path: str) -> None:
         layer = self.wrap(path)

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 from peft import PeftConfig
 
 from peft_struct.backbones.checkpoints import remembered
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.errors import InputError
-from peft_struct.files import share_mode
 from peft_struct.methods.card import write_card
+from peft_struct.storage import share_mode
 
 FORMAT_VERSION = 1
 
@@ -74,10 +74,8 @@ class MethodConfig(PeftConfig):
     def agree_with(self, model: Any) -> None:
         """Record the backbone's shape, language and start tokens, or hold it to those that were recorded."""
         shape, languages, start = self._saved
-        anatomy = Anatomy(model)
-        found = (
-            f"{model.config.model_type}, {len(anatomy.sites)} attention sites of width {anatomy.key_width}"
-        )
+        layout = ModelLayout(model)
+        found = f"{model.config.model_type}, {len(layout.sites)} attention sites of width {layout.key_width}"
         if shape not in (None, found):  # transformers' own loader would only log what it left random
             raise InputError(f"The adapter does not fit this model ({found}): it was trained on {shape}.")
         self.backbone_shape = found

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.methods.tuner import AdapterLayer
 
 
@@ -24,7 +24,7 @@ class HookedLayer(AdapterLayer):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.hooks: list[RemovableHandle] = []
-        trunk = model.get_submodule(Anatomy(model).trunk)
+        trunk = model.get_submodule(ModelLayout(model).trunk)
         # This empty tensor follows the backbone from device to device.
         placement = torch.empty(0, device=next(trunk.parameters()).device)
         self.register_buffer("placement", placement, persistent=False)
@@ -45,4 +45,4 @@ class HookedLayer(AdapterLayer):
         """Leave `model` as it was before this layer was made."""
         for hook in self.hooks:
             hook.remove()
-        delattr(model.get_submodule(Anatomy(model).trunk), self.attribute)
+        delattr(model.get_submodule(ModelLayout(model).trunk), self.attribute)

@@ -3,7 +3,7 @@
 from peft import LoraConfig
 from torch import nn
 
-from peft_struct.backbones.families import Anatomy, head_modules, require_tunable
+from peft_struct.backbones.families import ModelLayout, head_modules, require_tunable
 
 DEFAULT_RANK = 8
 
@@ -18,6 +18,6 @@ def lora_config(model: nn.Module, task_type: str | None, rank: int = DEFAULT_RAN
         task_type=task_type,
         r=rank,
         lora_alpha=2 * rank,
-        target_modules=Anatomy(model).linear_layers(),
+        target_modules=ModelLayout(model).linear_layers(),
         modules_to_save=head_modules(model) or None,
     )

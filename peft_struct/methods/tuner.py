@@ -10,7 +10,7 @@ import torch
 from peft.tuners.tuners_utils import BaseTuner, BaseTunerLayer
 from torch import Tensor, nn
 
-from peft_struct.backbones.families import Anatomy, head_modules, require_tunable
+from peft_struct.backbones.families import ModelLayout, head_modules, require_tunable
 from peft_struct.errors import InputError
 from peft_struct.methods.upstream import load_as_usual, load_strictly
 
@@ -70,7 +70,7 @@ class Tuner(BaseTuner):
     tuner_layer_cls: ClassVar[type[BaseTunerLayer]] = AdapterLayer
 
     @abstractmethod
-    def targets(self, anatomy: Anatomy) -> list[str]:
+    def targets(self, layout: ModelLayout) -> list[str]:
         """Paths of the modules to call `adapt` on."""
 
     @abstractmethod
@@ -93,7 +93,7 @@ class Tuner(BaseTuner):
         return peft_config
 
     def _prepare_model(self, peft_config: Any, model: nn.Module) -> None:
-        self._targets = set(self.targets(Anatomy(model)))
+        self._targets = set(self.targets(ModelLayout(model)))
         load_strictly(model)
 
     def unload(self) -> nn.Module:

@@ -42,6 +42,12 @@ def _load_whole(model: Any, *args: Any, **kwargs: Any) -> Any:
     return report, *rest
 
 
+def enable_checkpointing(model: Any) -> None:
+    """Switch on gradient checkpointing, which the supported releases of transformers name in two ways."""
+    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
+    enable({"use_reentrant": False})
+
+
 class SiteConfig:
     """One attention module's view of its config, which names another attention function.
 

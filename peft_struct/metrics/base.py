@@ -19,7 +19,7 @@ class Metric(ABC):
 
     key: str
     title: str
-    takes_labels = False
+    takes = "text"  # or `class indices`, `sets of class indices` or `scores`
 
     @abstractmethod
     def statistics(self, predictions: Sequence[Any], references: Sequence[Any], target: Target) -> np.ndarray:

@@ -15,7 +15,7 @@ from peft_struct.metrics.base import Metric, Target, ratio
 class Accuracy(Metric):
     key = "accuracy"
     title = "Accuracy"
-    takes_labels = True
+    takes = "class indices"
 
     def statistics(self, predictions: Sequence[int], references: Sequence[int], target: Target) -> np.ndarray:
         right = np.equal(predictions, references)
@@ -38,7 +38,7 @@ class Accuracy(Metric):
 class ClassRatio(Metric):
     """Precision, recall or F1: of class 1 if there are two, else the mean over the classes that occur."""
 
-    takes_labels = True
+    takes = "class indices"
 
     def __init__(self, key: Literal["precision", "recall", "f1"]) -> None:
         self.key = key

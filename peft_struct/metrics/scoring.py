@@ -1,7 +1,7 @@
 """The table of metrics, and scoring with them."""
 
 from collections.abc import Iterable, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from peft_struct.errors import InputError
@@ -10,6 +10,8 @@ from peft_struct.metrics.bleu import Bleu
 from peft_struct.metrics.classification import Accuracy, ClassRatio
 from peft_struct.metrics.codebleu import CodeBleu
 from peft_struct.metrics.exact_match import ExactMatch
+from peft_struct.metrics.multilabel import LabelSets
+from peft_struct.metrics.regression import ScoreFit
 from peft_struct.metrics.smoothed_bleu import SmoothedBleu
 
 METRICS: dict[str, Metric] = {
@@ -23,7 +25,19 @@ METRICS: dict[str, Metric] = {
         ClassRatio("precision"),
         ClassRatio("recall"),
         ClassRatio("f1"),
+        ScoreFit("r2"),
+        ScoreFit("pearson"),
+        ScoreFit("rmse"),
+        LabelSets("micro_f1"),
+        LabelSets("macro_f1"),
+        LabelSets("subset_accuracy"),
     )
+}
+_TYPES: dict[str, Any] = {
+    "text": str,
+    "class indices": Integral,
+    "sets of class indices": (tuple, list, set),
+    "scores": Real,
 }
 
 
@@ -47,12 +61,13 @@ def checked_target(
     if len(references) == 0:
         raise InputError(f"{metric.title} needs at least one example")
     columns = [*runs, references]
-    kind, wanted = (Integral, "class indices") if metric.takes_labels else (str, "text")
     for found in {type(value) for column in columns for value in column}:
-        if not issubclass(found, kind):
-            raise InputError(f"{metric.title} scores {wanted}, not {found.__name__}")
-    if not metric.takes_labels:
+        if not issubclass(found, _TYPES[metric.takes]):
+            raise InputError(f"{metric.title} scores {metric.takes}, not {found.__name__}")
+    if "class" not in metric.takes:
         return Target(language)
+    if "sets" in metric.takes:
+        columns = [[0, *(index for column in columns for row in column for index in row)]]
     lowest, highest = min(map(min, columns)), max(map(max, columns))
     num_labels = num_labels or max(highest + 1, 2)
     if lowest < 0 or highest >= num_labels:
@@ -72,7 +87,8 @@ def score(
 ) -> dict[str, float]:
     """Score predictions with each metric in `keys`, from 0 to 100.
 
-    Predictions and references are text, or class indices. `language` is that of the code, for
+    Predictions and references are text, class indices, sets of those, or scores.
+    `language` is that of the code, for
     CodeBLEU. `num_labels` is the number of classes; without it, the highest index tells.
     Raises InputError when a metric cannot be computed.
     """

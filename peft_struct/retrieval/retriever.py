@@ -15,9 +15,9 @@ from peft_struct.methods.pass_tuning.exemplar import Exemplar
 from peft_struct.methods.pass_tuning.prefix_encoder import GraphPrefix
 from peft_struct.methods.prefixing.layer import PrefixLayer
 from peft_struct.retrieval.abstraction import abstract
+from peft_struct.retrieval.activations import SnippetActivations
 from peft_struct.retrieval.bm25 import bm25_scores
 from peft_struct.retrieval.cat_score import cat_score, leaf_distances, sampling_probabilities
-from peft_struct.retrieval.reading import Reading
 
 MAX_SNIPPETS = 5_000  # of a larger corpus, a seeded sample is ranked
 
@@ -84,23 +84,23 @@ def initialize_prefix(
 
     def attention_score(index: int) -> float:
         graph = build_graph(corpus[index], language)
-        reading = Reading(backbone, tokenizer, adapter.config.task_type, graph)
-        if not reading.leaves:
+        activations = SnippetActivations(backbone, tokenizer, adapter.config.task_type, graph)
+        if not activations.leaves:
             return 0.0
-        return cat_score(reading.attention().numpy(), leaf_distances(graph, reading.leaves))
+        return cat_score(activations.attention().numpy(), leaf_distances(graph, activations.leaves))
 
     with _evaluating(backbone), torch.no_grad():
         candidates = _candidates(documents, strategy, attention_score, top_k, delta)
         (chosen,) = generator.choices(candidates, [candidate.probability for candidate in candidates])
         graph = abstract(build_graph(corpus[chosen.index], language))
-        reading = Reading(backbone, tokenizer, adapter.config.task_type, graph)
-        states = reading.keys_and_values()
+        activations = SnippetActivations(backbone, tokenizer, adapter.config.task_type, graph)
+        states = activations.keys_and_values()
         prefix = torch.zeros(adapter.offset.shape)
-        rows = {leaf: row for row, leaf in enumerate(reading.leaves)}
+        rows = {leaf: row for row, leaf in enumerate(activations.leaves)}
         for position, leaf in enumerate(graph.tree.leaves[: prefix.shape[2]]):
             if leaf in rows:
                 prefix[:, :, position] = states[:, :, rows[leaf]]
-        adapter.start_from(Exemplar(graph, reading.embed, adapter.config), prefix)
+        adapter.start_from(Exemplar(graph, activations.embed, adapter.config), prefix)
     return Retrieval(chosen.index, corpus[chosen.index], strategy, candidates)
 
 

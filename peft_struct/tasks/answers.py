@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from peft_struct.data.answer_lines import CODE_ID, PROSE_ID, Answer, has_header, read_answer_lines
+from peft_struct.data.labels import is_missing, parse_labels
+from peft_struct.data.lines import pair_lines
+from peft_struct.data.tables import Record, Table, read_table, table_format
 from peft_struct.errors import InputError
 from peft_struct.metrics import score, signatures
 from peft_struct.metrics.scoring import get_metric
-from peft_struct.tasks.answer_lines import CODE_ID, PROSE_ID, Answer, has_header, read_answer_lines
-from peft_struct.tasks.catalog import BENCHMARKS, CODE_METRICS, LABEL_METRICS, TEXT_METRICS, get_task
-from peft_struct.tasks.columns import DEFAULT_COLUMNS, only_column
-from peft_struct.tasks.labels import infer_labels, is_missing, parse_label, parse_labels
-from peft_struct.tasks.lines import pair_lines
-from peft_struct.tasks.tables import Record, Table, read_table, table_format
+from peft_struct.tasks.catalog import BENCHMARKS, get_task
+from peft_struct.tasks.kinds import KINDS, Kind
+from peft_struct.tasks.kinds.base import Description
+from peft_struct.tasks.kinds.generation import CODE_METRICS
+from peft_struct.tasks.readers.columns import DEFAULT_COLUMNS, only_column
+from peft_struct.tasks.records import Example, Task
 
 _PAIR_IDS, _IDS = ("id1", "id2"), ("idx", "id", "index")
 _NO_ANSWERS = (*_PAIR_IDS, *_IDS, "source", "input", "second", "")
@@ -43,73 +47,80 @@ def score_files(
     `column` and `prediction_column` name the answers' column in a table of references and of predictions.
     `labels` are your own classes in order, with the positive of two second.
     """
-    by_kind = {
-        "generation": CODE_METRICS if language else TEXT_METRICS,
-        "classification": LABEL_METRICS,
-        "pair": LABEL_METRICS,
-    }.get((task or "").strip().lower(), ())
-    known = get_task(task) if task and not by_kind else None
-    keys = list(metrics or (known.metrics if known else by_kind))
-    if not keys:
-        raise InputError("say what to score: give --task or --metrics")
-    kinds = {get_metric(key).takes_labels for key in keys} | ({bool(known.labels)} if known else set())
-    if len(kinds) > 1:
-        raise InputError(
-            f"{', '.join(keys)} cannot score {task or 'one file'}: labels and text need different metrics"
-        )
-    (labelled,) = kinds
+    name = (task or "").strip().lower()
+    known = get_task(name) if name and name not in KINDS else None
+    kind, keys = _kind_and_metrics(known, name, metrics, language)
     language = language or (known.target_language if known else None)
     classes = parse_labels(labels)
-    if classes and (known or not labelled):
-        raise InputError("--labels names your own classes, for --task classification or pair")
+    if classes and (known or "labels" not in kind.options):
+        raise InputError("--labels names your own classes, for --task classification, pair or multilabel")
     classes = known.labels if known else classes
-    is_id = None if labelled else PROSE_ID if known and language is None else CODE_ID
+    has_classes = get_metric(keys[0]).takes == "class indices"
+    is_id = None if has_classes else PROSE_ID if known and language is None else CODE_ID
 
     own = BENCHMARKS[known.name].columns[1:2] if known and known.name in BENCHMARKS else ()
     if table := _table(Path(references), column, (*_REFERENCES, *own)):
-        expected = _answers(table, column or _reference_column(table.header, own))
+        expected = _answers(table, kind, column or _reference_column(table.header, own))
     else:
         expected = read_answer_lines(Path(references), is_id, {name.casefold() for name in classes})
     if not any(answer.text for answer in expected):
         raise InputError(f"{references} has no references")
     if table := _table(Path(predictions), prediction_column, ("prediction", *_REFERENCES)):
-        predicted = _answers(table, prediction_column or _prediction_column(table.header))
+        predicted = _answers(table, kind, prediction_column or _prediction_column(table.header))
     else:
-        names = {*classes, *(answer.text for answer in expected if labelled)}
+        names = {*classes, *(answer.text for answer in expected if has_classes)}
         predicted = read_answer_lines(Path(predictions), is_id, {name.casefold() for name in names})
 
-    pairs = _pair(predicted, expected, predictions, references)
-    rows: Sequence[tuple[str | int, str | int]] = pairs
-    if labelled:
-        classes = classes or _infer_classes(predicted, expected, str(references))
-        rows = _as_classes(pairs, [*predicted, *expected], classes)
+    pairs = rows = _pair(predicted, expected, predictions, references)
+    if not kind.writes_text:
+        if not classes and "labels" in kind.options:
+            # A class that only the predictions have counts once, so the references decide which is rarer.
+            seen = {answer.text.casefold() for answer in expected}
+            new = {each.text: each for each in reversed(predicted) if each.text.casefold() not in seen}
+            located = [(each.where, Example("", each.text)) for each in (*expected, *new.values())]
+            classes = kind.new_task(Description(), located, [], str(references)).labels
+        rows = _parsed(pairs, [*predicted, *expected], Task("", kind.name, None, None, (), 0, 0, classes))
     num_labels = len(classes) or 2
     scores = score(keys, [p for p, _ in rows], [r for _, r in rows], language=language, num_labels=num_labels)
     described = signatures(keys, language, num_labels=num_labels)
-    return FileScores(scores, described, len(rows), classes, len(pairs) - len(rows))
+    return FileScores(scores, described, len(rows), classes if has_classes else (), len(pairs) - len(rows))
 
 
-def _infer_classes(predicted: list[Answer], expected: list[Answer], name: str) -> tuple[str, ...]:
-    """The references' classes, and any that only the predictions have."""
-    cells = [(answer.where, answer.text) for answer in expected]
-    known = {text.casefold() for _, text in cells}
-    # A new class counts once, so that the references decide which class is the rarer.
-    new = {answer.text: answer.where for answer in reversed(predicted) if answer.text.casefold() not in known}
-    return infer_labels([*cells, *((where, text) for text, where in sorted(new.items()))], name)
+def _kind_and_metrics(
+    task: Task | None, name: str, metrics: Sequence[str], language: str | None
+) -> tuple[Kind, list[str]]:
+    """Without a task or a kind's name, the kind is the one whose answers the metrics take."""
+    kind = task.behaviour if task else KINDS.get(name)
+    own = (
+        task.metrics
+        if task
+        else CODE_METRICS
+        if kind and kind.writes_text and language
+        else kind and kind.metrics
+    )
+    if not (keys := list(metrics or own or ())):
+        raise InputError("say what to score: give --task or --metrics")
+    takes = {get_metric(key).takes for key in keys}
+    for each in [kind] if kind else KINDS.values():
+        if takes == {get_metric(each.metrics[0]).takes}:
+            return each, keys
+    raise InputError(
+        f"{', '.join(keys)} cannot score {name or 'one file'}: labels and text need different metrics"
+    )
 
 
-def _as_classes(
-    pairs: list[tuple[str, str]], answers: list[Answer], classes: Sequence[str]
-) -> list[tuple[int, int]]:
+def _parsed(pairs: list[tuple[str, str]], answers: list[Answer], task: Task) -> list[tuple[Any, Any]]:
     """The pairs that have a reference. Each spelling is parsed once: a clone file has 400,000 rows."""
-    missing = {text for text in {reference for _, reference in pairs} if is_missing(text, classes)}
+    missing = {text for text in {reference for _, reference in pairs} if is_missing(text, task.labels)}
     pairs = [pair for pair in pairs if pair[1] not in missing]
     used = {text for pair in pairs for text in pair}
-    indices: dict[str, int] = {}
-    for answer in answers:
-        if answer.text in used and answer.text not in indices:
-            indices[answer.text] = parse_label(answer.text, classes, answer.where)
-    return [(indices[prediction], indices[reference]) for prediction, reference in pairs]
+    values: dict[str, Any] = {}
+    for where, _, text in answers:
+        if text in used and text not in values:
+            values[text] = task.behaviour.parse(text, task, where)
+            if values[text] == "":
+                raise InputError(f"{where}: the label {text[:40]!r} is no prediction")
+    return [(values[prediction], values[reference]) for prediction, reference in pairs]
 
 
 def _table(path: Path, column: str | None, names: Sequence[str]) -> Table | None:
@@ -139,14 +150,14 @@ def _reference_column(header: Record, own: Sequence[str]) -> str:
     return only_column(header, candidates, "reference", "--column") or "reference"
 
 
-def _answers(table: Table, column: str) -> list[Answer]:
+def _answers(table: Table, kind: Kind, column: str) -> list[Answer]:
     ids = [name for name in _PAIR_IDS if name in table.header]
     if len(ids) < len(_PAIR_IDS):
         ids = [name for name in _IDS if name in table.header]
         if all(len({row.text(name) for name in ids}) == 1 for row in table.rows):
             ids = ids[:1]
     return [
-        Answer(row.where, tuple(row.text(name).strip() for name in ids), row.text(column).strip())
+        Answer(row.where, tuple(row.text(name).strip() for name in ids), kind.cell(row, column).strip())
         for row in table.rows
     ]
 

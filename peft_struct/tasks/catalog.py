@@ -6,13 +6,13 @@ from typing import Literal
 
 from peft_struct.analysis import LANGUAGES, resolve_language
 from peft_struct.errors import InputError
+from peft_struct.tasks.kinds.classification import Classification
+from peft_struct.tasks.kinds.generation import CODE_METRICS, summarization
 from peft_struct.tasks.records import Task
 
 DEFAULT_TASK = "summarize:stdlib"
 MISUSE_TASK = "varmisuse"
-CODE_METRICS = ("bleu", "exact_match", "codebleu")
-TEXT_METRICS = ("smoothed_bleu", "bleu", "exact_match")
-LABEL_METRICS = ("accuracy", "precision", "recall", "f1")
+LABEL_METRICS = Classification.metrics
 
 
 @dataclass(frozen=True)
@@ -31,12 +31,6 @@ class Benchmark:
     layout: Literal["parallel", "records", "pairs"]
     file: str
     test_rows: int
-
-
-def summarization(language: str) -> Task:
-    return Task(
-        f"summarize:{language}", "generation", language, None, ("smoothed_bleu",), 256, 128, summarizes=True
-    )
 
 
 def _summarize(language: str, test_rows: int) -> tuple[Task, Benchmark]:
@@ -113,6 +107,7 @@ _CLONE = (
         512,
         0,
         ("not clone", "clone"),
+        paired=True,
     ),
     Benchmark(
         "google/code_x_glue_cc_clone_detection_big_clone_bench",

@@ -7,20 +7,16 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants
+import numpy as np
 from transformers import BatchEncoding, PreTrainedTokenizerBase
 
 from peft_struct.backbones.codec import Codec
 from peft_struct.backbones.loading import TASK_TYPES
+from peft_struct.data.cache import cache_folder
 from peft_struct.errors import InputError
-from peft_struct.graph.cache import GraphCache
-from peft_struct.tasks.collation import Collator, Row, encode_example, encode_input
-from peft_struct.tasks.records import Example
-
-
-def default_cache() -> Path:
-    """Where Hugging Face keeps other libraries' files; `HF_HOME` and `HF_ASSETS_CACHE` move it."""
-    return Path(constants.HF_ASSETS_CACHE, "peft-struct", "graphs")
+from peft_struct.tasks.collation import Collator, Row, encode_row
+from peft_struct.tasks.graph_store import GraphStore
+from peft_struct.tasks.records import Task
 
 
 class GraphCollator:
@@ -59,7 +55,11 @@ class GraphCollator:
             raise InputError(
                 "The tokenizer has no padding token. Set tokenizer.pad_token, or use load_backbone."
             )
-        folder = (default_cache() if cache else None) if isinstance(cache, bool) else Path(cache).expanduser()
+        folder = (
+            (cache_folder() / "graphs" if cache else None)
+            if isinstance(cache, bool)
+            else Path(cache).expanduser()
+        )
         self.tokenizer = tokenizer  # Trainer saves it with each checkpoint
         self._codec = Codec(getattr(model, "config", None), tokenizer, task_type)
         self._shift = getattr(model, "prepare_decoder_input_ids_from_labels", None)
@@ -70,9 +70,11 @@ class GraphCollator:
             min(source_length, limit),
             min(target_length, limit),
             decoder_only=task_type == "CAUSAL_LM",
-            graphs=GraphCache(tokenizer, language, folder),
             scrambled=scrambled,
         )
+        lengths = self._collate.source_length, self._collate.target_length
+        self._task = Task("generation", "generation", language, None, (), *lengths)
+        self._graphs = GraphStore(tokenizer, language, folder)
 
     def __call__(self, rows: Sequence[str | Mapping[str, Any]]) -> BatchEncoding:
         """`input_ids`, `attention_mask`, `code_graph` and, if the rows have answers, `labels`."""
@@ -83,7 +85,15 @@ class GraphCollator:
             raise InputError(
                 "The rows of a batch must all have a `target`, all a `label` of one length, or all neither."
             )
-        batch = self._collate(encoded)
+        collate, target = self._collate, encoded[0].target
+        form = (
+            collate.with_text
+            if isinstance(target, np.ndarray)
+            else collate.inputs
+            if target is None
+            else collate.with_labels
+        )
+        batch = form(encoded)
         if self._wants_scores and "labels" in batch:
             batch["labels"] = batch["labels"].float()
         if self._shift and "labels" in batch:
@@ -101,17 +111,15 @@ class GraphCollator:
             raise InputError("A row's `target` must be text.")
         if target is not None and label is not None:
             raise InputError("A row has either a `target` or a `label`, not both.")
-        example, limits = Example(source, "", second), self._collate
-        if target is None:
-            return replace(encode_input(self._codec, example, limits.source_length), target=_label(label))
-        return encode_example(
-            self._codec, replace(example, target=target), limits.source_length, limits.target_length
-        )
+        texts = [source] if second is None else [source, second]
+        ids = self._codec.tokenize(texts)
+        encoded = encode_row(self._codec, self._task, ids, target, list(map(self._graphs.table, texts, ids)))
+        return encoded if label is None else replace(encoded, target=_label(label))
 
 
-def _label(value: Any) -> int | float | tuple[float, ...] | None:
+def _label(value: Any) -> int | float | tuple[float, ...]:
     value = value.tolist() if hasattr(value, "tolist") else value
-    if value is None or isinstance(value, float):
+    if isinstance(value, float):
         return value
     if isinstance(value, int):
         return int(value)

@@ -2,32 +2,35 @@
 
 import re
 import sys
-from collections.abc import Iterable, Mapping
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any
 
-from peft_struct.analysis import language_of, parse
-from peft_struct.errors import InputError
-from peft_struct.tasks.columns import (
-    Columns,
-    candidate_names,
-    parse_columns,
-    require_column,
-    with_task_columns,
-)
-from peft_struct.tasks.file_kinds import CPP, code_kind, is_cpp_header
-from peft_struct.tasks.lines import decode_lines, iter_lines
-from peft_struct.tasks.records import Task
-from peft_struct.tasks.selection import prepare_source
-from peft_struct.tasks.sources import (
-    MAX_FILE_BYTES,
+from peft_struct.analysis import MAX_SOURCE_BYTES, has_errors
+from peft_struct.data.file_kinds import CPP, code_kind, is_cpp_header
+from peft_struct.data.lines import byte_lines, decode_lines, open_bytes
+from peft_struct.data.sources import (
     SKIPPED,
     file_kinds,
     folder_functions,
     functions_in,
     read_source,
 )
-from peft_struct.tasks.tables import Table, column_digest, is_table, json_records, load_table
+from peft_struct.data.tables import Record, column_digest, is_table, read_table
+from peft_struct.errors import InputError
+from peft_struct.progress import Monitor
+from peft_struct.tasks.readers.columns import (
+    Columns,
+    candidate_names,
+    parse_columns,
+    require_column,
+    with_task_columns,
+)
+from peft_struct.tasks.records import Task
+from peft_struct.tasks.selection import prepare_source
 
 READINGS = ("source", "lines")
 _STANDARD_INPUT = "stdin"
@@ -59,32 +62,54 @@ class _Request:
         return [*self.trained.values(), *candidate_names(self.columns, self.task)]
 
 
-def _from_table(table: Table, request: _Request) -> list[Input]:
-    if not table.rows:
-        return []
-    keys = {spelling: key for key in table.header.cells for spelling in (key, column_digest(key))}
+@dataclass(frozen=True)
+class _File:
+    """A file that can be read again and again, and what to call it. Standard input is copied to one."""
+
+    path: Path
+    name: str
+
+    def lines(self) -> Iterator[Input]:
+        """Each line that is not blank, with its indentation."""
+        with open_bytes(self.path) as stream:
+            for number, line in enumerate(decode_lines(stream, self.name), 1):
+                if line.strip():
+                    yield Input(f"{self.name}:{number}", line)
+
+    def by_line(self) -> Iterator[Input]:
+        deque(self.lines(), 0)  # a line that cannot be read is an error before any prediction
+        return (Input(line.name, line.source.strip()) for line in self.lines())
+
+    def code(self, language: str | None) -> str:
+        return read_source(self.path, language or "", self.name, MAX_SOURCE_BYTES).rstrip()
+
+    def by_function(self, language: str | None) -> list[Input]:
+        """Each function, or else the whole text."""
+        code = self.code(language)
+        if language and (functions := functions_in(code, language, self.name)):
+            return [Input(f"{self.name}:{function.line}", function.code) for function in functions]
+        return [Input(f"{self.name}:1", code)] if code else []
+
+
+def _from_table(file: _File, request: _Request) -> Iterator[Input]:
+    def records() -> Iterator[Record]:
+        for record in read_table(file.path, request.candidates):
+            yield Record(file.name + record.where.removeprefix(str(file.path)), record.cells)
+
+    header = Record(file.name, dict.fromkeys(key for record in records() for key in record.cells))
+    if not header.cells:
+        return
+    keys = {spelling: key for key in header.cells for spelling in (key, column_digest(key))}
     # Training's answer column stays named, so that no default takes it for the source.
     kept = {
-        part: keys.get(name, name)
-        for part, name in request.trained.items()
-        if name in keys or name in table.header
+        part: keys.get(name, name) for part, name in request.trained.items() if name in keys or name in header
     }
-    named = with_task_columns({**kept, **request.columns}, request.task, table.header)
-    parts = ("source", "second") if request.task.kind == "pair" else ("source",)
-    columns = [require_column(table.header, part, named) for part in parts]
-    return [Input(":".join(row.where.rsplit(", line ", 1)), *map(row.text, columns)) for row in table.rows]
-
-
-def _by_line(lines: Iterable[str], name: str | Path) -> list[Input]:
-    return [Input(f"{name}:{number}", line.strip()) for number, line in enumerate(lines, 1) if line.strip()]
-
-
-def _by_function(lines: list[str], language: str | None, name: str | Path) -> list[Input]:
-    """Each function, or else the whole text."""
-    code = "\n".join(lines)
-    if language and (functions := functions_in(code, language, name)):
-        return [Input(f"{name}:{function.line}", function.code) for function in functions]
-    return [Input(f"{name}:1", code)] if code.strip() else []
+    named = with_task_columns({**kept, **request.columns}, request.task, header)
+    columns = [
+        require_column(header, part, named) for part in ("source", "second")[: 1 + request.task.paired]
+    ]
+    for record in records():
+        yield Input(":".join(record.where.rsplit(", line ", 1)), *map(record.text, columns))
 
 
 def _is_whole_member(line: str) -> bool:
@@ -102,98 +127,90 @@ def _stands_alone(line: str) -> bool:
     return not (line[0].isspace() or line.startswith(("#!", "}")) or line.rstrip().endswith("{"))
 
 
-def _from_code(lines: list[str], language: str, name: str | Path) -> list[Input]:
+def _from_code(file: _File, language: str) -> Iterable[Input]:
     """Text that should be source code. CodeXGLUE's files have such names too, and a function a line."""
-    rows = _by_line(lines, name)
-    if rows and language not in ("python", "ruby") and "(" in rows[0].source:
-        broken = next((row for row in rows if not _is_whole_member(row.source)), None)
-        if broken is None and any("{" in row.source for row in rows):
-            return rows
-        if broken and broken is not rows[0] and "{" in rows[0].source and _is_damaged(lines, language):
+    first = None if language in ("python", "ruby") else next(file.lines(), None)
+    if first and "(" in first.source and _is_whole_member(first.source):
+        broken = next((line for line in file.lines() if not _is_whole_member(line.source)), None)
+        if broken is None and any("{" in line.source for line in file.lines()):
+            return file.by_line()
+        if broken and "{" in first.source and has_errors(file.code(language), language):
             raise InputError(f"{broken.name}: not a whole function, as the first line is; {_CHOOSE}")
-    return _by_function(lines, language, name)
+    return file.by_function(language)
 
 
-def _is_damaged(lines: list[str], language: str) -> bool:
-    try:
-        return parse("\n".join(lines), language).partial
-    except InputError:
-        return True
-
-
-def _from_unknown(lines: list[str], path: Path, language: str | None) -> list[Input]:
+def _from_unknown(file: _File, language: str | None) -> Iterable[Input]:
     """A file whose name shows no language has one input a line, if nothing speaks against that."""
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
-    if (language is None and path.suffix.lower() == ".txt") or all(
-        _is_whole_member(line) for _, line in filled
-    ):
-        return _by_line(lines, path)
-    if number := next((number for number, line in filled if not _stands_alone(line)), None):
-        raise InputError(f"{path}, line {number}: this looks like part of a program; {_CHOOSE}")
-    if language and not path.suffix:
-        raise InputError(f"{path}: its name does not say what it holds; {_CHOOSE}")
-    return _by_line(lines, path)
+    suffix = Path(file.name).suffix.lower()
+    if (language or suffix != ".txt") and not all(_is_whole_member(line.source) for line in file.lines()):
+        if part := next((line for line in file.lines() if not _stands_alone(line.source)), None):
+            raise InputError(f"{part.name}: this looks like part of a program; {_CHOOSE}")
+        if language and not suffix:
+            raise InputError(f"{file.name}: its name does not say what it holds; {_CHOOSE}")
+    return file.by_line()
 
 
-def _as_asked(lines: list[str], name: str | Path, request: _Request) -> list[Input]:
-    if request.read_as == "lines":
-        return _by_line(lines, name)
-    return _by_function(lines, request.task.source_language, name)
+def _as_asked(file: _File, request: _Request) -> Iterable[Input]:
+    return file.by_line() if request.read_as == "lines" else file.by_function(request.task.source_language)
 
 
-def _from_standard_input(request: _Request) -> list[Input]:
-    lines = list(decode_lines(sys.stdin.buffer, _STANDARD_INPUT))
-    if request.read_as:
-        return _as_asked(lines, _STANDARD_INPUT, request)
-    opening = "".join(next((line for line in lines if line.strip()), "").split())
-    if request.columns or request.task.kind == "pair" or opening.startswith(('{"', '[{"')):
-        records = json_records(lines, _STANDARD_INPUT, request.candidates)
-        return _from_table(Table.of(_STANDARD_INPUT, records), request)
-    if language := request.task.source_language:
-        return _from_code(lines, language, _STANDARD_INPUT)
-    return _from_unknown(lines, Path(_STANDARD_INPUT), None)
+def _from_stream(stream: IO[bytes], name: str, request: _Request) -> Iterator[Input]:
+    """What comes through a pipe is a table if it is JSON, and otherwise in the task's language."""
+    with TemporaryDirectory() as scratch:
+        file, language = _File(Path(scratch, "rows.jsonl"), name), request.task.source_language
+        with file.path.open("wb") as copy:
+            copy.writelines(line + b"\n" for line in byte_lines(stream, name))
+        opening = "".join(next((line.source for line in file.lines()), "").split())
+        try:
+            if request.read_as:
+                yield from _as_asked(file, request)
+            elif request.columns or request.task.paired or opening.startswith(('{"', '[{"')):
+                yield from _from_table(file, request)
+            else:
+                yield from _from_code(file, language) if language else _from_unknown(file, None)
+        except InputError as error:
+            raise InputError(str(error).replace(str(file.path), name)) from None
 
 
-def _from_folder(folder: Path, request: _Request, notes: list[str]) -> list[Input]:
+def _from_folder(folder: Path, request: _Request, notes: list[str]) -> Iterable[Input]:
     task, language = request.task, request.task.source_language
     if language is None:
         raise InputError(f"{folder}: the inputs of {task.name} are not code, so pass a file, not a folder")
     if request.read_as == "lines":
         raise InputError(f"{folder}: --read-as lines takes a file, not a folder")
-    found = folder_functions(folder, file_kinds(folder, request.read_as == "source"), language, notes)
-    return [Input(f"{folder / file}:{function.line}", function.code) for file, function in found]
+    kinds = file_kinds(folder, request.read_as == "source")
+    found = folder_functions(folder, kinds, language, notes, Monitor(quiet=True))
+    return (Input(f"{folder / file}:{function.line}", function.code) for file, function in found)
 
 
-def _from_path(path: Path, request: _Request, notes: list[str]) -> list[Input]:
-    task, language = request.task, request.task.source_language
+def _from_path(path: Path, request: _Request, notes: list[str]) -> Iterator[Input]:
+    task, language, file = request.task, request.task.source_language, _File(path, str(path))
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
-    if is_table(path) and not path.is_dir() and not request.read_as:
-        return _from_table(load_table(path, request.candidates), request)
-    if task.kind == "pair":
+    if path.is_fifo() or path.is_char_device():
+        with path.open("rb") as stream:
+            yield from _from_stream(stream, str(path), request)
+    elif is_table(path) and not path.is_dir() and not request.read_as:
+        yield from _from_table(file, request)
+    elif task.paired:
         raise InputError(f"{path}: a pair task needs a table with two columns, such as source and second")
-    if path.is_dir():
-        return _from_folder(path, request, notes)
-    # Only Python may declare its encoding, and only a file of rows may be larger than a source file.
-    declares = language == "python" and (language_of(path) == language or request.read_as == "source")
-    if declares and path.stat().st_size <= MAX_FILE_BYTES:
-        lines = read_source(path, "python", path).split("\n")
+    elif path.is_dir():
+        yield from _from_folder(path, request, notes)
+    elif request.read_as:
+        yield from _as_asked(file, request)
+    elif (kind := code_kind(path)) is None:
+        yield from _from_unknown(file, language)
     else:
-        lines = list(iter_lines(path))
-    if request.read_as:
-        return _as_asked(lines, path, request)
-    kind = CPP if is_cpp_header(path, "\n".join(lines)) else code_kind(path)
-    if kind is None:
-        return _from_unknown(lines, path, language)
-    if kind != language:
-        raise InputError(
-            f"{path}: a {kind} file, but the inputs of {task.name} are {language or 'text'}; "
-            "--read-as source reads it all the same"
-        )
-    return _from_code(lines, kind, path)
+        kind = CPP if kind == "c" and is_cpp_header(path, file.code(kind)) else kind
+        if kind != language:
+            raise InputError(
+                f"{path}: a {kind} file, but the inputs of {task.name} are {language or 'text'}; "
+                "--read-as source reads it all the same"
+            )
+        yield from _from_code(file, kind)
 
 
-def read_inputs(
+def iter_inputs(
     path: str | Path | None,
     task: Task,
     *,
@@ -201,7 +218,7 @@ def read_inputs(
     training_columns: Columns = None,
     read_as: str | None = None,
     notes: list[str] | None = None,
-) -> list[Input]:
+) -> Iterator[Input]:
     """The inputs at `path`, or on standard input for None or `-`, prepared as training prepared its sources.
 
     A table gives its rows, a source file or folder its functions, and a file of text its lines. Where a
@@ -211,21 +228,32 @@ def read_inputs(
     """
     if read_as not in (None, *READINGS):
         raise InputError(f"unknown --read-as {read_as!r}; choose from {', '.join(READINGS)}")
-    if read_as and (columns or task.kind == "pair"):
+    if read_as and (columns or task.paired):
         raise InputError("--read-as is for a file that is no table, and --columns or a pair task needs one")
     request = _Request(task, parse_columns(columns), parse_columns(training_columns), read_as)
-    said: list[str] = []
+    said = [] if notes is None else notes
     if path is None or str(path) == "-":
-        path, found = _STANDARD_INPUT, _from_standard_input(request)
+        path, found = _STANDARD_INPUT, _from_stream(sys.stdin.buffer, _STANDARD_INPUT, request)
     else:
         found = _from_path(Path(path).expanduser(), request, said)
-    if not found:
+    item = None
+    for item in found:
+        yield prepare_input(task, item)
+    if item is None:
         raise InputError(" ".join([f"{path}: nothing to predict for.", *said]).removesuffix("."))
-    if notes is not None:
-        notes += said
-    elif unread := [note for note in said if note.startswith(SKIPPED)]:
+    if notes is None and (unread := [note for note in said if note.startswith(SKIPPED)]):
         raise InputError(unread[0].removeprefix(SKIPPED))
-    return [
-        Input(item.name, prepare_source(task, item.source), item.second and prepare_source(task, item.second))
-        for item in found
-    ]
+
+
+def read_inputs(path: str | Path | None, task: Task, **options: Any) -> list[Input]:
+    """`iter_inputs` as a list."""
+    return list(iter_inputs(path, task, **options))
+
+
+def prepare_input(task: Task, item: Input) -> Input:
+    try:
+        return Input(
+            item.name, prepare_source(task, item.source), item.second and prepare_source(task, item.second)
+        )
+    except InputError as error:
+        raise InputError(f"{item.name}: {error}") from None

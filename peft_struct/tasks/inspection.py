@@ -1,11 +1,19 @@
 """What a run should know about its rows before it trains."""
 
-from functools import cache
-
-from peft_struct.analysis import parse
+from peft_struct.analysis import has_errors
+from peft_struct.data.splitting import squeeze
+from peft_struct.data.workers import map_items
 from peft_struct.errors import InputError
+from peft_struct.progress import Monitor
 from peft_struct.tasks.records import Example, Task, TaskData
-from peft_struct.tasks.splitting import input_key, squeeze
+from peft_struct.tasks.selection import input_key
+
+
+def _is_partial(side: tuple[str, str]) -> bool:
+    try:
+        return has_errors(*side)
+    except InputError:
+        return True
 
 
 def _code(task: Task, row: Example, with_target: bool) -> list[tuple[str, str]]:
@@ -15,26 +23,22 @@ def _code(task: Task, row: Example, with_target: bool) -> list[tuple[str, str]]:
     return sides
 
 
-def audit(data: TaskData) -> dict[str, dict[str, int]]:
+def audit(data: TaskData, monitor: Monitor | None = None) -> dict[str, dict[str, int]]:
     """Counts of rows that were partly parsed, and of test rows that are also in the training split.
 
     `partly_parsed` has, for each split, the rows whose code has a syntax error or is past the parser's
     limits. `train_test_overlap` has the test rows whose `inputs` are those of a training row, white
     space aside, and the `rows` among them whose answer is the same too.
     """
-
-    @cache
-    def is_partial(code: str, language: str) -> bool:
-        try:
-            return parse(code, language).partial
-        except InputError:
-            return True
-
-    partly_parsed = {
-        # Evaluation targets are for the metrics alone.
-        split: sum(any(is_partial(*side) for side in _code(data.task, row, split == "train")) for row in rows)
-        for split, rows in (("train", data.train), ("validation", data.validation), ("test", data.test))
+    # Evaluation targets are for the metrics alone.
+    code = {
+        split: [_code(data.task, row, split == "train") for row in rows]
+        for split, rows in data.splits.items()
     }
+    sides = list(dict.fromkeys(side for rows in code.values() for row in rows for side in row))
+    verdicts = map_items(_is_partial, sides, monitor or Monitor(quiet=True), "checking the code")
+    broken = {side for is_partial, side in zip(verdicts, sides, strict=True) if is_partial}
+    partly_parsed = {split: sum(not broken.isdisjoint(row) for row in rows) for split, rows in code.items()}
     # Hashes, since the keys of 900,000 pairs would take gigabytes.
     trained, tested = (
         [(hash(input_key(row)), hash(squeeze(str(row.target)))) for row in rows]

@@ -1,24 +1,30 @@
 """Choosing the reader for a task's name and a path."""
 
+import platform
 import re
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import get_args
 
 from peft_struct.analysis import resolve_language
+from peft_struct.data.labels import parse_labels
+from peft_struct.data.sources import code_files
+from peft_struct.data.splitting import tables_in, unused_tables
 from peft_struct.errors import InputError
+from peft_struct.progress import Monitor
 from peft_struct.tasks.catalog import BENCHMARKS, DEFAULT_TASK, MISUSE_TASK, get_task
-from peft_struct.tasks.codexglue import find_folder, read_codexglue
-from peft_struct.tasks.columns import Columns, parse_columns
-from peft_struct.tasks.hub import read_hub
-from peft_struct.tasks.labels import parse_labels
-from peft_struct.tasks.misuse import read_misuse
-from peft_struct.tasks.own_data import Description, read_own_data, table_files
-from peft_struct.tasks.records import Kind, Splits, TaskData
+from peft_struct.tasks.kinds import KINDS
+from peft_struct.tasks.kinds.base import Description
+from peft_struct.tasks.readers.codexglue import find_folder, read_codexglue
+from peft_struct.tasks.readers.columns import Columns, parse_columns
+from peft_struct.tasks.readers.hub import fetch, read_hub
+from peft_struct.tasks.readers.misuse import read_misuse
+from peft_struct.tasks.readers.own_data import read_own_data, table_files
+from peft_struct.tasks.readers.repository import mine_folder
+from peft_struct.tasks.readers.stdlib import read_stdlib, stdlib_files
+from peft_struct.tasks.records import Splits, TaskData
 from peft_struct.tasks.selection import select_rows
-from peft_struct.tasks.sources import mine_folder
-from peft_struct.tasks.splitting import tables_in, unused_tables
-from peft_struct.tasks.stdlib import read_stdlib
 
 # Such as train.xlsx, train.jsonl.zip and the Hub's train-00000-of-00002.parquet.
 _TRAINING_TABLE = re.compile(r"train(\.|[-_]\d)")
@@ -40,8 +46,9 @@ def load_task(
     """A task with its training, validation and test rows, none of them empty.
 
     Args:
-        name: One of `TASKS`; or, for your own data, `generation`, `classification`, `pair` or
-            `summarize`. Without it, the task is read off `data`, or is `summarize:stdlib`.
+        name: One of `TASKS`; or, for your own data, `generation`, `classification`, `pair`,
+            `regression`, `multilabel` or `summarize`.
+            Without it, the task is read off `data`, or is `summarize:stdlib`.
         data: A folder in CodeXGLUE's layout, a table, a folder of train/valid/test tables, or a
             folder of source code. Without it, a benchmark comes from the Hub.
         limit: The most rows in a split. The sample is fixed, and part of that for any larger limit.
@@ -55,56 +62,100 @@ def load_task(
         needs_test: If false, data with validation answers but no test answers keeps its splits, and
             `test` is empty.
     """
-    for option, value in (("limit", limit), ("eval_limit", eval_limit), ("max_chars", max_chars)):
-        if value is not None and value < 1:
-            raise InputError(f"{option} must be at least 1, not {value}")
-    name = name.strip().lower() if name else None if data is not None else DEFAULT_TASK
-    path = None if data is None else Path(data).expanduser()
-    if name == MISUSE_TASK:
-        if (
-            columns
-            or target_language
-            or labels
-            or not (path.is_dir() if path else resolve_language(language or "python") == "python")
+    request = DataRequest(
+        name, data, limit, eval_limit, max_chars, columns, language, target_language, labels, needs_test
+    )
+    return request.load(Monitor(quiet=True))
+
+
+@dataclass(frozen=True)
+class DataRequest:
+    """The arguments of `load_task`, and whether the task is to collapse white space."""
+
+    name: str | None
+    data: str | Path | None
+    limit: int | None
+    eval_limit: int | None
+    max_chars: int | None
+    columns: Columns
+    language: str | None
+    target_language: str | None
+    labels: Sequence[str] | str | None
+    needs_test: bool
+    collapses: bool = False
+
+    def load(self, monitor: Monitor) -> TaskData:
+        for option in ("limit", "eval_limit", "max_chars"):
+            if (value := getattr(self, option)) is not None and value < 1:
+                raise InputError(f"{option} must be at least 1, not {value}")
+        name, path = self._name, self._path
+        if name == MISUSE_TASK:
+            language = resolve_language(self.language) if self.language else None
+            fits = path.is_dir() if path else language in (None, "python")
+            if self.columns or self.target_language or self.labels or not fits:
+                raise InputError(
+                    f"{MISUSE_TASK} takes only a folder of source code as --data, and its --language"
+                )
+            found = read_misuse(get_task(name), path, language, monitor)
+        else:
+            given = self._describe()
+            found = _fetch(name, given) if path is None else _read(path, name, given, monitor)
+        found.task = replace(found.task, collapses=self.collapses)
+        return select_rows(
+            found, self.limit, self.eval_limit or self.limit, self.max_chars, self.needs_test, monitor
+        )
+
+    def key(self) -> object:
+        """Changes whenever `load` could give other rows: with the request, or with a file that it reads."""
+        files = []
+        for file in self._files():
+            with suppress(OSError):  # reading it fails too, and says why
+                facts = file.stat()
+                files.append([str(file.resolve()), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns])
+        return [ascii(self), platform.python_version(), files]
+
+    @property
+    def _name(self) -> str | None:
+        return self.name.strip().lower() if self.name else None if self.data is not None else DEFAULT_TASK
+
+    @property
+    def _path(self) -> Path | None:
+        return None if self.data is None else Path(self.data).expanduser()
+
+    def _files(self) -> list[Path]:
+        task = None if self._name == MISUSE_TASK else self._describe().task
+        benchmark, path = BENCHMARKS.get(task.name) if task else None, self._path
+        if path is None and benchmark:
+            return [
+                Path(each["filename"]) for split in fetch(benchmark).cache_files.values() for each in split
+            ]
+        if path is None:
+            return [file for _, file in stdlib_files()]
+        if not path.is_dir():
+            return [path]
+        folder = find_folder(benchmark, path) if benchmark else None
+        listed = sorted(file for file in folder.iterdir() if file.is_file()) if folder else []
+        return [*listed, *tables_in(path), *(path / file for file in code_files(path))]
+
+    def _describe(self) -> Description:
+        name, columns, classes = self._name, parse_columns(self.columns), parse_labels(self.labels)
+        language, target_language = (
+            resolve_language(side) if side else None for side in (self.language, self.target_language)
+        )
+        if name == "summarize" and language:
+            name = f"summarize:{language}"
+        if name is None or name == "summarize" or name in KINDS:
+            return Description(None, KINDS.get(name or ""), columns, language, target_language, classes)
+        task = get_task(name)
+        for side, asked, fixed in (
+            ("sources", language, task.source_language),
+            ("targets", target_language, task.target_language),
         ):
-            raise InputError(
-                f"{MISUSE_TASK} takes only a folder of source code as --data, and its --language"
-            )
-        found = read_misuse(get_task(name), path, resolve_language(language) if language else None)
-    else:
-        given = _describe(name, columns, language, target_language, labels)
-        found = _fetch(name, given) if path is None else _read(path, name, given)
-    return select_rows(found, limit, eval_limit or limit, max_chars, needs_test)
-
-
-def _describe(
-    name: str | None,
-    columns: Columns,
-    language: str | None,
-    target_language: str | None,
-    labels: Sequence[str] | str | None,
-) -> Description:
-    language, target_language = (
-        resolve_language(side) if side else None for side in (language, target_language)
-    )
-    classes = parse_labels(labels)
-    if name == "summarize" and language:
-        name = f"summarize:{language}"
-    if name in (None, "summarize", *get_args(Kind)):
-        kind = next((kind for kind in get_args(Kind) if kind == name), None)
-        return Description(None, kind, parse_columns(columns), language, target_language, classes)
-    task = get_task(str(name))
-    for side, asked, fixed in (
-        ("sources", language, task.source_language),
-        ("targets", target_language, task.target_language),
-    ):
-        if asked and asked != fixed:
-            raise InputError(f"the {side} of {task.name} are {fixed or 'not code'}, so cannot be {asked}")
-    if classes:
-        raise InputError(f"labels are for your own classes, not for {task.name}")
-    return Description(
-        task, task.kind, parse_columns(columns), task.source_language, task.target_language, ()
-    )
+            if asked and asked != fixed:
+                raise InputError(f"the {side} of {task.name} are {fixed or 'not code'}, so cannot be {asked}")
+        if classes:
+            raise InputError(f"labels are for your own classes, not for {task.name}")
+        return Description(task, task.behaviour, columns, task.source_language, task.target_language)
 
 
 def _fetch(name: str | None, given: Description) -> Splits:
@@ -117,7 +168,7 @@ def _fetch(name: str | None, given: Description) -> Splits:
     raise InputError(f"the task {name} has no public data set; pass your own with --data")
 
 
-def _read(data: Path, name: str | None, given: Description) -> Splits:
+def _read(data: Path, name: str | None, given: Description, monitor: Monitor) -> Splits:
     task = given.task
     if not data.exists():
         raise InputError(f"{data}: no such file or folder")
@@ -138,7 +189,7 @@ def _read(data: Path, name: str | None, given: Description) -> Splits:
     if task and benchmark and not task.summarizes:
         expected = benchmark.file.format(split="train", column=benchmark.columns[0])
         if benchmark.layout != "parallel":
-            expected += " with " + ("data.jsonl" if task.kind == "pair" else " and ".join(benchmark.columns))
+            expected += " with " + ("data.jsonl" if task.paired else " and ".join(benchmark.columns))
         raise InputError(f"{data}: no {expected} in it or in {benchmark.folder}/ under it")
     if given.columns or given.labels or (given.kind and not task):
         raise InputError(f"{data}: no train.jsonl, train.csv or train.parquet in it")
@@ -150,7 +201,7 @@ def _read(data: Path, name: str | None, given: Description) -> Splits:
             f"{data}: {training[0]} looks like the training split, which is read only from a table named "
             "as train.jsonl, train.csv.gz or train.parquet; pass that file itself, or rename or move it"
         )
-    found = mine_folder(data, given.language)
+    found = mine_folder(data, given.language, monitor)
     # A repository's package.json is no table that anyone meant to train on.
     found.notes += unused_tables(data, [path for path in tables if path.suffix.lower() == ".json"])
     return found

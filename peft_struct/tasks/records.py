@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 
-Kind = Literal["generation", "classification", "pair"]
+if TYPE_CHECKING:
+    from peft_struct.tasks.kinds.base import Kind
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """One row. `target` is text, or an index into `Task.labels`; `second` is the other half of a pair."""
+    """One row. `second` is the other half of a pair.
+
+    `target` is text, an index into `Task.labels`, a tuple of those, or a score. Empty text is no answer.
+    """
 
     source: str
-    target: str | int
+    target: Any
     second: str | None = None
 
     @property
@@ -28,29 +32,48 @@ class Example:
 class Task:
     """Everything about a task but its rows.
 
-    A language of None is natural language. `metrics` has the headline first. The lengths are in
-    tokens, and `target_length` is 0 where the target is a label. Of two labels, the second is the
-    positive class. A task that `summarizes` never shows the model a docstring or a comment.
-    One that `dedents` moves each source to the left margin. In one with `twins`, each even row and
-    the next belong together, in samples and in batches.
+    Attributes:
+        kind: The name of its kind, a key of `KINDS`. `behaviour` is that kind.
+        source_language, target_language: None is natural language.
+        metrics: The headline first.
+        source_length, target_length: In tokens. `target_length` is 0 where the answer is no text.
+        labels: The names of the classes. Of two, the second is the positive one.
+        paired: Each row has a second input.
+        summarizes: The model is never shown a docstring or a comment.
+        twins: Each even row and the next belong together, in samples and in batches.
+        dedents: Each source is moved to the left margin.
+        collapses: Each run of white space in a source becomes one space.
+        side_length: The most tokens of each input of a pair, if there is a limit beside `source_length`.
+        score_range: The mean and standard deviation of scores. The model predicts them in those units.
     """
 
     name: str
-    kind: Kind
+    kind: str
     source_language: str | None
     target_language: str | None
     metrics: tuple[str, ...]
     source_length: int
     target_length: int
     labels: tuple[str, ...] = ()
+    paired: bool = False
     summarizes: bool = False
     twins: bool = False
     dedents: bool = False
+    collapses: bool = False
+    side_length: int | None = None
+    score_range: tuple[float, ...] = ()
+
+    @property
+    def behaviour(self) -> "Kind":
+        from peft_struct.tasks.kinds import KINDS
+
+        return KINDS[self.kind]
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> "Task":
-        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-        return cls(**{**fields, "metrics": tuple(fields["metrics"]), "labels": tuple(fields["labels"])})
+        """The inverse of `dataclasses.asdict`, after a trip through JSON. Version 1 has no `paired`."""
+        values = {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+        return cls(**{"paired": fields["kind"] == "pair", **values})
 
 
 @dataclass
@@ -74,9 +97,13 @@ class TaskData:
     """
 
     task: Task
-    train: list[Example]
-    validation: list[Example]
-    test: list[Example]
+    train: Sequence[Example]
+    validation: Sequence[Example]
+    test: Sequence[Example]
     notes: list[str] = field(default_factory=list)
     hashes: dict[str, str] = field(default_factory=dict)
     official_test: bool = False
+
+    @property
+    def splits(self) -> dict[str, Sequence[Example]]:
+        return {"train": self.train, "validation": self.validation, "test": self.test}

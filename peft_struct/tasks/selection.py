@@ -2,115 +2,148 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
+from peft_struct.data.functions import dedent, strip_documentation
+from peft_struct.data.splitting import hold_out, squeeze
+from peft_struct.data.summaries import hide_summary
+from peft_struct.data.workers import map_items
 from peft_struct.errors import InputError
+from peft_struct.progress import Monitor
 from peft_struct.tasks.catalog import MISUSE_TASK
-from peft_struct.tasks.functions import dedent, strip_documentation
 from peft_struct.tasks.records import Example, Splits, Task, TaskData
-from peft_struct.tasks.splitting import hold_out_rows
-from peft_struct.tasks.summaries import hide_summary
 
 
 def prepare_source(task: Task, text: str) -> str:
     """What training does to a source, and prediction must do too."""
     text = text.replace("\r\n", "\n").rstrip()
     if task.source_language and (task.summarizes or task.name == MISUSE_TASK):
-        return strip_documentation(text, task.source_language)
-    return dedent(text, task.source_language) if task.source_language and task.dedents else text
+        text = strip_documentation(text, task.source_language)
+    elif task.source_language and task.dedents:
+        text = dedent(text, task.source_language)
+    return " ".join(text.split()) if task.collapses else text
 
 
-def _prepare(task: Task, row: Example) -> Example:
-    if task.dedents:
-        return Example(
-            prepare_source(task, row.source), row.target, row.second and prepare_source(task, row.second)
+def input_key(row: Example) -> str:
+    """What makes two rows duplicates: the same input, and for a pair in either order."""
+    return "\0".join(sorted(map(squeeze, row.inputs)))
+
+
+def _prepare(task: Task, split: str, numbered: tuple[int, Example]) -> Example:
+    number, row = numbered
+    try:
+        source = prepare_source(task, row.source)
+        source = hide_summary(source, row.target) if task.summarizes else source
+        return Example(source, row.target, row.second and prepare_source(task, row.second))
+    except InputError as error:
+        raise InputError(f"row {number + 1} of the {split} split: {error}") from None
+
+
+class _Numbered(Sequence[tuple[int, Example]]):
+    """Some of `rows` with their numbers. Only those that are asked for are loaded."""
+
+    def __init__(self, rows: Sequence[Example], numbers: Sequence[int]) -> None:
+        self._rows, self._numbers = rows, numbers
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._numbers[index], self._rows[self._numbers[index]]
+
+
+class _Selector:
+    def __init__(self, found: Splits, monitor: Monitor) -> None:
+        self.task, self.notes, self.monitor = found.task, list(found.notes), monitor
+
+    def prepared(self, split: str, rows: Sequence[Example], numbers: Sequence[int]) -> Iterator[Example]:
+        task = self.task
+        if not (task.summarizes or (task.dedents and task.source_language) or task.collapses):
+            return (rows[number] for number in numbers)
+        return map_items(
+            partial(_prepare, task, split), _Numbered(rows, numbers), self.monitor, f"preparing {split} rows"
         )
-    if not task.summarizes:
-        return row
-    return replace(row, source=hide_summary(prepare_source(task, row.source), str(row.target)))
 
+    def select(
+        self,
+        split: str,
+        rows: Sequence[Example],
+        limit: int | None,
+        max_chars: int | None,
+        ready: bool = False,
+    ) -> list[Example]:
+        """Up to `limit` of the rows that are neither empty nor too long. `ready` ones are prepared."""
+        size = 2 if self.task.twins else 1
+        wanted = len(rows) if limit is None else max(1, limit // size) * size
+        order = _visiting_order(len(rows), size, wanted)
+        chosen: dict[int, Example] = {}
+        empty = short = visited = 0
+        # To count the short rows, all are visited. Otherwise just as many as are still wanted.
+        while visited < len(order) and (max_chars or len(chosen) < wanted):
+            numbers = order[visited : len(order) if max_chars else visited + wanted - len(chosen)]
+            visited += len(numbers)
+            found = (rows[number] for number in numbers) if ready else self.prepared(split, rows, numbers)
+            for group in zip(*[iter(zip(numbers, found, strict=True))] * size, strict=True):
+                texts = [text for _, row in group for text in row.texts]
+                if not all(texts):
+                    empty += size
+                elif max_chars is None or all(len(text) <= max_chars for text in texts):
+                    short += size
+                    chosen.update(group if len(chosen) < wanted else ())
+        if not chosen:
+            condition = (
+                f"of at most {max_chars} characters" if max_chars else "with both an input and an answer"
+            )
+            raise InputError(f"the {split} split has no rows {condition}")
+        if empty:
+            self.notes.append(f"Left out {empty:,} {split} rows with an empty input or answer.")
+        if max_chars is not None:
+            self.notes.append(
+                f"Kept the {short:,} of {len(rows):,} {split} rows with no side over {max_chars} characters."
+            )
+        available = short if max_chars is not None else len(rows) - empty
+        if len(chosen) < available:
+            self.notes.append(f"Took a fixed sample of {len(chosen):,} from {available:,} {split} rows.")
+        return [chosen[number] for number in sorted(chosen)]
 
-def _with_every_split(found: Splits, needs_test: bool) -> Splits:
-    """Stand in for a split that is absent or has no answers, so that no row both tunes and scores."""
-    has_validation, has_test = (
-        any(row.target != "" for row in rows) for rows in (found.validation, found.test)
-    )
-    if has_validation and has_test:
-        return found
-    if has_validation and not needs_test:
-        return replace(found, test=(), official_test=False)
-    # Prepared first, since two functions that differ only in their docstrings are the same input.
-    notes = list(found.notes)
-    rows = _select(found.task, "train", found.train, None, None, notes)
-    train, validation, *extra = hold_out_rows(rows, 1 if has_validation or has_test else 2)
-    lack = "The test split has no answers" if found.test else "There is no test split"
-    tuning = "settings are chosen on rows held out of training"
-    if has_test:
-        test, note = (
-            found.test,
-            f"There are no validation answers, so {tuning}.",
+    def fill_splits(self, found: Splits, needs_test: bool) -> tuple[Splits, set[str]]:
+        """Stand in for a split without answers, so that no row both tunes and scores.
+
+        Also returns the splits that were prepared on the way.
+        """
+        has_validation, has_test = (
+            any(row.target != "" for row in rows) for rows in (found.validation, found.test)
         )
-    elif has_validation:
-        test = found.validation
-        note = f"{lack}, so the validation split is scored, and {tuning}."
-    else:
-        test, note = extra[0], f"{lack}, so validation and test rows were held out of training."
-    return Splits(found.task, train, validation, test, [*notes, note], found.official_test and has_test)
+        if has_validation and (has_test or not needs_test):
+            return (found if has_test else replace(found, test=(), official_test=False)), set()
+        # Prepared first, since two functions that differ only in their docstrings are the same input.
+        keyed = ((input_key(row), row) for row in self.select("train", found.train, None, None))
+        train, validation, *extra = hold_out(keyed, 1 if has_validation or has_test else 2, "different rows")
+        lack = "The test split has no answers" if found.test else "There is no test split"
+        tuning = "settings are chosen on rows held out of training"
+        if has_test:
+            test, note = found.test, f"There are no validation answers, so {tuning}."
+        elif has_validation:
+            test, note = found.validation, f"{lack}, so the validation split is scored, and {tuning}."
+        else:
+            test, note = extra[0], f"{lack}, so validation and test rows were held out of training."
+        self.notes.append(note)
+        filled = Splits(found.task, train, validation, test, official_test=found.official_test and has_test)
+        return filled, {"train", "validation", *(["test"] if extra else [])}
 
 
-def _visiting_order(size: int, limit: int | None) -> Iterable[int]:
-    if limit is None or limit >= size:
-        return range(size)
+def _visiting_order(rows: int, size: int, wanted: int) -> Sequence[int]:
+    """Row numbers, with each group of `size` together, in the order in which a sample takes them."""
+    if wanted >= rows:
+        return range(rows)
     import numpy
 
     # RandomState, unlike Generator, promises the same stream in every release.
-    return map(int, numpy.random.RandomState(0).permutation(size))
-
-
-def _select(
-    task: Task,
-    split: str,
-    rows: Sequence[Example],
-    limit: int | None,
-    max_chars: int | None,
-    notes: list[str],
-) -> list[Example]:
-    chosen: dict[int, Example] = {}
-    empty = short = 0
-    size = 2 if task.twins else 1
-    groups = limit and max(1, limit // size)
-    for number in _visiting_order(len(rows) // size, groups):
-        try:
-            group = {
-                index: _prepare(task, rows[index]) for index in range(number * size, (number + 1) * size)
-            }
-        except InputError as error:
-            raise InputError(f"row {number * size + 1} of the {split} split: {error}") from None
-        texts = [text for row in group.values() for text in row.texts]
-        if not all(texts):
-            empty += size
-        elif max_chars is None or all(len(text) <= max_chars for text in texts):
-            short += size
-            if len(chosen) // size != groups:
-                chosen |= group
-            if len(chosen) // size == groups and max_chars is None:
-                break
-    if not chosen:
-        condition = (
-            f" of at most {max_chars} characters" if max_chars else " with both an input and an answer"
-        )
-        raise InputError(f"the {split} split has no rows{condition}")
-    if empty:
-        notes.append(f"Left out {empty:,} {split} rows with an empty input or answer.")
-    if max_chars is not None:
-        notes.append(
-            f"Kept the {short:,} of {len(rows):,} {split} rows with no side over {max_chars} characters."
-        )
-    available = short if max_chars is not None else len(rows) - empty
-    if len(chosen) < available:
-        notes.append(f"Took a fixed sample of {len(chosen):,} from {available:,} {split} rows.")
-    return [chosen[index] for index in sorted(chosen)]
+    groups = numpy.random.RandomState(0).permutation(rows // size)
+    return (groups[:, None] * size + numpy.arange(size)).ravel().tolist()
 
 
 def _digest(rows: list[Example]) -> str:
@@ -121,15 +154,28 @@ def _digest(rows: list[Example]) -> str:
 
 
 def select_rows(
-    found: Splits, limit: int | None, eval_limit: int | None, max_chars: int | None, needs_test: bool
+    found: Splits,
+    limit: int | None,
+    eval_limit: int | None,
+    max_chars: int | None,
+    needs_test: bool,
+    monitor: Monitor,
 ) -> TaskData:
-    found = _with_every_split(found, needs_test)
-    notes = list(found.notes)
+    selector = _Selector(found, monitor)
+    found, ready = selector.fill_splits(found, needs_test)
+    splits = {
+        "train": (found.train, limit),
+        "validation": (found.validation, eval_limit),
+        "test": (found.test, eval_limit),
+    }
     rows = {
-        "train": _select(found.task, "train", found.train, limit, max_chars, notes),
-        "validation": _select(found.task, "validation", found.validation, eval_limit, max_chars, notes),
-        "test": _select(found.task, "test", found.test, eval_limit, max_chars, notes) if found.test else [],
+        split: selector.select(split, examples, most, max_chars, split in ready)
+        if examples or split != "test"
+        else []
+        for split, (examples, most) in splits.items()
     }
     hashes = {split: _digest(rows[split]) for split in rows}
     official = found.official_test and len(rows["test"]) == len(found.test)
-    return TaskData(found.task, rows["train"], rows["validation"], rows["test"], notes, hashes, official)
+    return TaskData(
+        found.task, rows["train"], rows["validation"], rows["test"], selector.notes, hashes, official
+    )

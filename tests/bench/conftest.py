@@ -69,11 +69,11 @@ def cli():
     """`cli(*arguments, status=0)` runs a command in this process, and checks that it shows no traceback."""
     import peft_struct.bench.benchmark  # noqa: F401
 
-    def run(*arguments, status=0, stdin=None):
+    def run(*arguments, status=0, stdin=None, keep=()):
         # Each run collects garbage, and walking all of transformers would take most of its time.
         gc.freeze()
         try:
-            result = CliRunner().invoke(main, override(arguments), input=stdin, catch_exceptions=False)
+            result = CliRunner().invoke(main, override(arguments, keep), input=stdin, catch_exceptions=False)
         finally:
             gc.unfreeze()
         assert result.exit_code == status, result.output

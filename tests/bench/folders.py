@@ -1,4 +1,4 @@
-"""Reading what the commands wrote."""
+"""SnippetActivations what the commands wrote."""
 
 import json
 

@@ -1,17 +1,24 @@
 import json
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
 from huggingface_hub import constants
 
-from peft_struct.bench.methods import METHODS
-from peft_struct.bench.plan import plan_benchmark
+from peft_struct.bench import rate_search
+from peft_struct.bench.plan import make_plan, preview
 from peft_struct.bench.settings import Options
 from peft_struct.metrics import score
-from peft_struct.running.storage import claim
+from peft_struct.storage import claim
+from peft_struct.training.methods import METHODS
 from tests.bench.folders import outcome, predictions, results, runs, snapshot, weights
 from tests.tiny import put_in_hub_cache, save_skeleton, save_tiny
+
+
+def plan_benchmark(options, methods):
+    options = replace(options, preset=options.preset or "quick")
+    return make_plan(options, *preview(options)[:2], methods, 1, False, None)
 
 
 @pytest.fixture(scope="module")
@@ -201,15 +208,17 @@ def test_tuning_gives_each_method_the_same_search_on_validation_rows(
 
     def second_is_best(task, outputs, examples):
         scored.append(len(examples))
-        return dict.fromkeys(task.metrics, 9.0 if len(scored) % 4 == 2 else 1.0)
+        return dict.fromkeys(task.metrics, 9.0 if len(scored) % 5 == 2 else 1.0)
 
-    monkeypatch.setattr("peft_struct.bench.benchmark.score_outputs", second_is_best)
+    monkeypatch.setattr("peft_struct.bench.benchmark.score_values", second_is_best)
     tuned, plain = tmp_path / "tuned", tmp_path / "plain"
     cli("bench", *short, "--methods", "lora,bitfit,none", "--learning-rate", 0.03, "--tune", "--out", tuned)
-    assert scored == [5, 5, 5, 7, 5, 5, 5, 7, 7]
+    assert scored == [5, 5, 5, 5, 7, 5, 5, 5, 5, 7, 7]
     assert [
         (trial["method"], trial["learning_rate"], trial["chosen"]) for trial in results(tuned)["tuning"]
-    ] == [(method, rate, rate == 0.01) for method in ("lora", "bitfit") for rate in (0.03, 0.01, 0.09)]
+    ] == [
+        (method, rate, rate == 0.01) for method in ("lora", "bitfit") for rate in (0.03, 0.01, 0.09, 0.00333)
+    ]
     assert not list(tuned.glob("*-tuning"))
     scored.clear()
     cli("bench", *short, "--methods", "lora", "--learning-rate", 0.01, "--out", plain)
@@ -372,3 +381,14 @@ def test_lora_and_plus_share_a_rate_that_is_lower_for_a_classifier():
         < generator["lora"]
         == generator["pass-tuning-plus"]
     )
+
+
+@pytest.mark.parametrize(
+    ("peak", "tried"),
+    [(1, [1, 0.333, 3]), (30, [1, 0.333, 3, 9, 27, 81]), (0.1, [1, 0.333, 3, 0.111, 0.037]), (1e9, None)],
+)
+def test_the_search_goes_on_while_the_best_rate_lies_at_an_end(peak, tried):
+    scores = {}
+    while rate := rate_search.next_rate(1, scores):
+        scores[rate] = min(rate / peak, peak / rate)
+    assert list(scores) == tried if tried else len(scores) == rate_search.MOST_TRIALS

@@ -2,8 +2,8 @@ from collections import Counter
 
 import numpy as np
 
-from peft_struct.tasks.batch_order import prediction_batches, training_batches
 from peft_struct.tasks.collation import Collator, Row
+from peft_struct.training.batch_order import prediction_batches, training_batches
 
 
 def row(source, target=None):
@@ -11,7 +11,7 @@ def row(source, target=None):
 
 
 def varied(count):
-    return [row([5] * length, 0) for length in np.random.default_rng(0).integers(1, 200, count)]
+    return np.random.default_rng(0).integers(1, 200, count)
 
 
 def test_every_row_is_seen_once_an_epoch():
@@ -27,7 +27,7 @@ def test_the_order_depends_on_the_seed_alone():
 
 def test_batches_hold_similar_lengths_but_do_not_grow_step_by_step():
     rows = varied(800)
-    lengths = np.array([len(each.source) for each in rows])[training_batches(rows, 8, 100, 0)]
+    lengths = rows[training_batches(rows, 8, 100, 0)]
     longest = lengths.max(axis=1)
     assert 8 * longest.sum() < 1.1 * lengths.sum()
     assert longest[:20].tolist() != sorted(longest[:20])
@@ -38,11 +38,11 @@ def test_a_small_split_does_not_fill_a_batch_with_one_row():
 
 
 def test_prediction_takes_every_row_once_and_the_longest_first():
-    assert prediction_batches([row([5] * length) for length in (2, 9, 4, 7, 1)], 2) == [[1, 3], [2, 0], [4]]
+    assert prediction_batches([2, 9, 4, 7, 1], 2) == [[1, 3], [2, 0], [4]]
 
 
 def test_padding_is_masked_ignored_and_within_the_limits():
-    batch = Collator(1, 64, 3)([row([7, 1, 9], [4]), row([7], [4, 5, 6])])
+    batch = Collator(1, 64, 3).with_text([row([7, 1, 9], [4]), row([7], [4, 5, 6])])
     assert batch["input_ids"].tolist() == [[7, 1, 9, 1, 1, 1, 1, 1], [7, 1, 1, 1, 1, 1, 1, 1]]
     assert batch["attention_mask"].sum(1).tolist() == [3, 1]
     assert batch["labels"].tolist() == [[4, -100, -100], [4, 5, 6]]
@@ -50,16 +50,16 @@ def test_padding_is_masked_ignored_and_within_the_limits():
 
 def test_a_decoder_learns_only_the_target_and_is_prompted_at_the_right_edge():
     collator = Collator(1, 3, 2, decoder_only=True)
-    batch = collator([row([7, 8], [4]), row([7, 8, 9], [4, 5])])
+    batch = collator.with_text([row([7, 8], [4]), row([7, 8, 9], [4, 5])])
     assert batch["input_ids"].tolist() == [[7, 8, 4, 1, 1], [7, 8, 9, 4, 5]]
     assert batch["labels"].tolist() == [[-100, -100, 4, -100, -100], [-100, -100, -100, 4, 5]]
-    prompts = collator([row([7]), row([7, 8, 9])])
+    prompts = collator.inputs([row([7]), row([7, 8, 9])])
     assert prompts["input_ids"].tolist() == [[1, 1, 7], [7, 8, 9]]
     assert prompts["attention_mask"].tolist() == [[0, 0, 1], [1, 1, 1]]
 
 
 def test_twins_share_a_batch():
-    rows = [row([5] * (1 + number * 7 % 11), number % 2) for number in range(40)]
+    rows = 1 + np.arange(40) * 7 % 11
     batches = training_batches(rows, 4, 10, seed=0, twins=True)
     assert sorted(batches.ravel()) == list(range(40))
     assert (batches[:, ::2] % 2 == 0).all()

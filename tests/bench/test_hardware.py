@@ -9,7 +9,7 @@ import transformers
 from torch.testing import assert_close
 
 from peft_struct import InputError
-from peft_struct.running.precision import autocast, resolve_precision
+from peft_struct.training.precision import autocast, resolve_precision
 from tests.bench.folders import runs, weights
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -34,7 +34,7 @@ def test_out_of_memory_is_one_line_whose_advice_works(cli, short, tiny, tmp_path
     passes = []
 
     def fill_up(rows):
-        passes.append(rows)
+        passes.extend([rows] if torch.is_grad_enabled() else [])
         if rows > 2 and len(passes) > 1:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
 

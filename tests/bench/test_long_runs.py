@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from peft_struct.bench import loop
-from peft_struct.running import trainer
+from peft_struct.training import trainer
 from tests.bench.folders import outcome, predictions, results, runs, snapshot, weights
 from tests.options import override
 
@@ -23,7 +22,18 @@ class Killed(BaseException):
 
 
 def test_kill_9_then_the_same_command_gives_the_uninterrupted_result(cli, short, tmp_path):
-    command = ("bench", *short, "--methods", "lora,pass-tuning", "--max-steps", 12, "--checkpoint-seconds", 0)
+    command = (
+        "bench",
+        *short,
+        "--methods",
+        "lora,pass-tuning",
+        "--max-steps",
+        12,
+        "--checkpoint-seconds",
+        0,
+        "--eval-every",
+        2,
+    )
     whole, killed = tmp_path / "whole", tmp_path / "killed"
     cli(*command, "--out", whole)
 
@@ -115,14 +125,12 @@ def assert_trained_alike(folder, reference, method):
 def test_accumulation_takes_the_gradient_of_the_whole_batch(cli, short, tiny, tmp_path, monkeypatch):
     norms = []
 
-    def record_norms(objective, shares, optimizer, schedule, after_step, **options):
-        def record(loss, norm):
-            norms.append(norm)
-            after_step(loss, norm)
-
-        trainer.run_steps(objective, shares, optimizer, schedule, record, **options)
-
-    monkeypatch.setattr(loop, "run_steps", record_norms)
+    finish = trainer.ResumableTrainer._finish_step
+    monkeypatch.setattr(
+        trainer.ResumableTrainer,
+        "_finish_step",
+        lambda self, loss, norm: norms.append(norm) or finish(self, loss, norm),
+    )
     command = (
         "bench",
         *short,
@@ -140,19 +148,34 @@ def test_accumulation_takes_the_gradient_of_the_whole_batch(cli, short, tiny, tm
     assert_trained_alike(tmp_path / "three", tmp_path / "one", "lora")
 
 
-def test_a_task_head_trains_no_faster_than_alone(cli, short, tiny, tables, tmp_path, monkeypatch):
-    rates = {}
+@pytest.mark.parametrize(
+    ("method", "expected"),
+    [
+        ("prefix", {"attention_prefix": 0.09, "classifier": 0.001}),
+        ("pass-tuning-plus", {"lora_A": 0.09, ".projection": 0.09, ".readout.": 0.03, "classifier": 0.001}),
+    ],
+)
+def test_a_task_head_and_its_graph_network_train_more_slowly(
+    cli, short, tiny, tables, tmp_path, monkeypatch, method, expected
+):
+    rates, run = {}, trainer.ResumableTrainer.run
 
-    def record_rates(objective, shares, optimizer, *rest, **options):
-        names = {parameter: name for name, parameter in objective.named_parameters()}
-        for group in optimizer.param_groups:
-            rates.update({"classifier" in names[each]: group["initial_lr"] for each in group["params"]})
-        trainer.run_steps(objective, shares, optimizer, *rest, **options)
+    def record_rates(self):
+        names = {parameter: name for name, parameter in self.model.named_parameters()}
+        rates.update(
+            {
+                names[each]: group["initial_lr"]
+                for group in self.optimizer.param_groups
+                for each in group["params"]
+            }
+        )
+        return run(self)
 
-    monkeypatch.setattr(loop, "run_steps", record_rates)
-    options = ("--backbone", tiny("roberta"), "--data", tables["classification"], "--method", "prefix")
-    cli("train", *short, *options, "--learning-rate", 0.1, "--out", tmp_path)
-    assert rates == {False: 0.1, True: 0.001}
+    monkeypatch.setattr(trainer.ResumableTrainer, "run", record_rates)
+    options = ("--backbone", tiny("roberta"), "--data", tables["classification"], "--methods", method)
+    cli("bench", *short, *options, "--learning-rate", 0.09, "--out", tmp_path)
+    for part, rate in expected.items():
+        assert {round(each, 6) for name, each in rates.items() if part in name} == {rate}
 
 
 # The command line as it is, but that BitFit's forward pass fails on the second rank alone.
@@ -171,7 +194,8 @@ main()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
-def test_two_ranks_match_one_and_survive_a_failure_on_one(cli, short, tiny, tmp_path):
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+def test_two_ranks_match_one_and_survive_a_failure_on_one(cli, short, tiny, tmp_path, launcher):
     # Five rows do not divide among two ranks, and nor do seven test rows in batches of five.
     command = ("bench", *short, "--backbone", tiny("bart", init_std=0.3), "--batch-size", 5, "--beams", 6)
     one, two = tmp_path / "one", tmp_path / "two"
@@ -180,12 +204,12 @@ def test_two_ranks_match_one_and_survive_a_failure_on_one(cli, short, tiny, tmp_
     (tmp_path / "main.py").write_text(FAULTY_RANK)
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    launcher = (
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    )
+    # accelerate starts several CPU processes itself only under its flag for several GPUs.
+    launcher = {
+        "torchrun": f"torch.distributed.run --nproc-per-node=2 --master-addr=127.0.0.1 --master-port={port}",
+        "accelerate": "accelerate.commands.launch --multi_gpu --num_processes=2 --mixed_precision=bf16 "
+        f"--main_process_ip=127.0.0.1 --main_process_port={port}",
+    }[launcher].split()
     arguments = (
         *launcher,
         tmp_path / "main.py",
@@ -212,7 +236,7 @@ def test_two_ranks_match_one_and_survive_a_failure_on_one(cli, short, tiny, tmp_
 
 
 def test_several_gpus_without_a_launcher_are_not_data_parallel(tmp_path):
-    arguments = trainer._OneDevicePerProcess(
+    arguments = trainer.OneDevicePerProcess(
         output_dir=str(tmp_path), per_device_train_batch_size=1, use_cpu=True
     )
     arguments._n_gpu = 4

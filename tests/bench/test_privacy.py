@@ -11,7 +11,7 @@ from huggingface_hub import constants
 from peft import PeftModel
 
 from peft_struct import load_backbone
-from peft_struct.bench.methods import METHODS
+from peft_struct.training.methods import METHODS
 from tests.bench.folders import snapshot
 from tests.tasks.files import write, write_table
 

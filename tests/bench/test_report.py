@@ -164,7 +164,7 @@ def test_every_form_gives_the_scores_costs_and_data(tmp_path):
             assert expected in text
     for page in (html, markdown):
         for expected in (
-            "lora 0 0.001 40.00 1.5 GB",
+            "lora 0 0.001 - 40.00 1.5 GB",
             "lora 0.0007 8.00 chosen lora 0.5 failed",
             "settings.beams 10",
             "order:4",

@@ -5,12 +5,12 @@ import time
 import pytest
 import torch
 
-from peft_struct import load_backbone
+from peft_struct import load_backbone, progress
+from peft_struct.bench.presets import PRESETS
 from peft_struct.bench.settings import Options, resolve_settings, row_limits
-from peft_struct.running import progress
-from peft_struct.running.memory import SAMPLE_SECONDS, PeakMemory
-from peft_struct.running.precision import autocast, move_to_device, resolve_precision
 from peft_struct.tasks import get_task
+from peft_struct.training.memory import SAMPLE_SECONDS, PeakMemory
+from peft_struct.training.precision import autocast, move_to_device, resolve_precision
 
 CPU = torch.device("cpu")
 MEGABYTE = 2**20
@@ -59,11 +59,11 @@ def test_rounding_frozen_weights_once_changes_no_output(tiny):
     ],
 )
 def test_a_preset_never_withholds_rows_that_training_would_reach(preset, given, limits):
-    assert row_limits(Options(backbone="plbart", **given), preset) == limits
+    assert row_limits(Options(backbone="plbart", **given), PRESETS[preset]) == limits
 
 
 def test_the_budget_of_train_grows_with_the_data():
-    settings = resolve_settings(Options(backbone="plbart"), "standard", get_task("concode"), "float32")
+    settings = resolve_settings(Options(backbone="plbart", preset="standard"), get_task("concode"), "float32")
     assert (settings.steps(40), settings.steps(8000)) == (300, 5000)
 
 

@@ -11,7 +11,7 @@ from peft_struct.bench.prediction import predict
 from peft_struct.bench.settings import Options
 from peft_struct.bench.training import train_adapter
 from tests.bench.folders import runs, snapshot
-from tests.tasks.files import write_table
+from tests.tasks.files import write, write_table
 
 
 def answers(result):
@@ -58,10 +58,12 @@ def test_a_diverged_training_gives_one_line_and_no_usable_adapter(cli, short, tm
 )
 def test_a_few_rows_are_learned_and_come_back_from_the_folder(tiny, tables, tmp_path, family, kind):
     train = tables[kind] / "train.jsonl"
+    for split in ("train", "valid"):
+        write(tmp_path / "data" / f"{split}.jsonl", train.read_text())
     spread = {"init_std" if family == "bart" else "initializer_range": 0.2}
     options = Options(
         backbone=tiny(family, **spread),
-        data=tables[kind],
+        data=tmp_path / "data",
         max_steps=120,
         batch_size=12,
         learning_rate=0.02,
@@ -69,7 +71,7 @@ def test_a_few_rows_are_learned_and_come_back_from_the_folder(tiny, tables, tmp_
         beams=2,
         precision="float32",
     )
-    folder, _ = train_adapter(options, method="full", out=tmp_path, quiet=True)
+    folder, _ = train_adapter(options, method="full", out=tmp_path / "out", quiet=True)
     rows = [json.loads(line) for line in train.read_text().splitlines()]
     assert [item.prediction for item in predict(folder, train)] == [
         row.get("target", row.get("label")) for row in rows
@@ -172,7 +174,7 @@ def test_an_adapter_that_lacks_tensors_is_refused(cli, short, tables, tmp_path, 
     [path] = tmp_path.glob("*/*.safetensors")
     kept = {name: tensor.clone() for name, tensor in load_file(path).items() if lost not in name}
     save_file(kept, path, metadata={"format": "pt"})
-    [message] = cli("predict", path.parent, stdin="int f() { }", status=1).stderr.splitlines()
+    [message] = cli("predict", path.parent, "--force", stdin="int f() { }", status=1).stderr.splitlines()
     assert lost in message
 
 

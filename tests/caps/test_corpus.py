@@ -96,7 +96,7 @@ def test_codesearchnet_is_held_out_by_repository_and_its_test_split_is_not_read(
     assert validation and not train & validation
     assert len(rows(corpus)) == 40
     assert skipped(corpus) == {"unreadable row": 3, "unknown language": 1, "unreadable file": 1}
-    assert "line 4: not a JSON object" in corpus.record["skipped"]["unreadable row"]["first"]
+    assert "line 4: not valid JSON" in corpus.record["skipped"]["unreadable row"]["first"]
 
 
 def test_a_hub_data_set(tmp_path, monkeypatch):

@@ -14,7 +14,6 @@ from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 from caps_pretrain import OBJECTIVES, annotate
 from caps_pretrain.cli import main
 from caps_pretrain.corpus import build_corpus, open_corpus
-from caps_pretrain.training import loop
 from caps_pretrain.training.evaluation import evaluate
 from caps_pretrain.training.examples import Encoder, prompt
 from caps_pretrain.training.run import pretrain
@@ -23,7 +22,8 @@ from caps_pretrain.training.setup import Setup
 from peft_struct import PassTuningConfig
 from peft_struct.backbones.checkpoints import locate
 from peft_struct.errors import InputError
-from peft_struct.running.ranks import Ranks
+from peft_struct.training import trainer
+from peft_struct.training.ranks import Ranks
 from tests.caps.samples import write_project
 from tests.options import override
 from tests.tiny import save_skeleton, save_tiny
@@ -100,7 +100,9 @@ def test_the_loss_is_the_sum_of_the_objectives_means_without_padding(plain_run, 
             for source, target in ids
         )
         expected += total / sum(target.numel() for _, target in ids)
-    assert len(batches) == 3 and any((setup.collate(rows)["labels"] == -100).any() for rows in batches)
+    assert len(batches) == 3 and any(
+        (setup.collator.with_text(rows)["labels"] == -100).any() for rows in batches
+    )
     assert plain_run[1]["log"]["loss"][0] == pytest.approx(expected, rel=1e-5)
 
 
@@ -112,15 +114,15 @@ def test_an_interrupted_run_goes_on_to_the_same_weights(tmp_path, corpus, monkey
     }
     options |= {"schedule": "sequential", "objectives": ["sememes", "denoising"], "checkpoint_seconds": 0}
     pretrain(corpus, tmp_path / "whole", **options)
-    save, saved = loop.save_checkpoint, []
+    save, saved = trainer.save_checkpoint, []
 
-    def fail_once(path, parameters, optimizer, history):
+    def fail_once(path, parameters, optimizer, history, best):
         saved.append(len(history.losses))
         if saved == [1, 2, 3, 4, 5, 6]:
             raise KeyboardInterrupt
-        save(path, parameters, optimizer, history)
+        save(path, parameters, optimizer, history, best)
 
-    monkeypatch.setattr(loop, "save_checkpoint", fail_once)
+    monkeypatch.setattr(trainer, "save_checkpoint", fail_once)
     with pytest.raises(KeyboardInterrupt):
         pretrain(corpus, tmp_path / "resumed", **options)
     assert not (tmp_path / "resumed/config.json").exists()

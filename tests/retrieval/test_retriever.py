@@ -9,7 +9,7 @@ from torch.testing import assert_close
 
 from peft_struct import InputError, PassTuningConfig, build_graph, initialize_prefix, load_backbone
 from peft_struct.methods.prefixing.layer import PrefixLayer
-from peft_struct.retrieval.reading import Reading
+from peft_struct.retrieval.activations import SnippetActivations
 from tests.methods.models import adapted, backbone, gradients, output
 from tests.tiny import save_skeleton, save_tiny, tiny_tokenizer
 
@@ -73,14 +73,14 @@ def test_the_prefix_starts_as_the_backbones_own_keys_and_values_and_can_learn():
 def test_attention_is_the_frozen_backbones_last_layer(family, task):
     tokenizer, graph = tiny_tokenizer(), build_graph("x=zq", "python")
     model = adapted(family, task, "pass-tuning").get_base_model()
-    reading = Reading(model, tokenizer, task, graph)
+    activations = SnippetActivations(model, tokenizer, task, graph)
     base = backbone(family, task, "eager")
     encoder = base.get_encoder() if family == "t5" else base
     with torch.no_grad():
-        weights = encoder(reading.input_ids, output_attentions=True).attentions[-1][0].mean(0).cpu()
+        weights = encoder(activations.input_ids, output_attentions=True).attentions[-1][0].mean(0).cpu()
         spans = [slice(1, 2), slice(2, 3), slice(3, 5)]  # `zq` is two subwords
         expected = torch.tensor([[weights[rows, columns].mean() for columns in spans] for rows in spans])
-        assert_close(reading.attention(), expected, atol=1e-5, rtol=1e-4)
+        assert_close(activations.attention(), expected, atol=1e-5, rtol=1e-4)
 
 
 def check_on(folder, task):

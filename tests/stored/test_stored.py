@@ -13,6 +13,7 @@ from caps_pretrain.corpus.shards import open_corpus
 from caps_pretrain.training.run import pretrain
 from peft_struct import InputError, load_backbone
 from peft_struct.bench.benchmark import run_benchmark
+from peft_struct.bench.layout import predictions_file
 from peft_struct.bench.prediction import predict
 from tests.stored.make import BACKBONE, RUN, RUN_METHODS, TASK, logits
 from tests.tiny import put_in_hub_cache, save_tiny
@@ -41,8 +42,12 @@ def test_each_adapter_gives_the_outputs_it_gave(expected):
 @pytest.mark.parametrize("method", RUN_METHODS)
 def test_each_run_predicts_what_it_predicted(expected, method):
     folder = Path("run", f"{method}-seed0")
-    stored = [json.loads(line) for line in (folder / "predictions.jsonl").read_text().splitlines()]
-    found = predict(folder, folder / "predictions.jsonl", quiet=True)
+    [run] = [
+        run for run in json.loads(Path("run/results.json").read_text())["runs"] if run["method"] == method
+    ]
+    rows = predictions_file(Path("run"), run)
+    stored = [json.loads(line) for line in rows.read_text().splitlines()]
+    found = predict(folder, rows, quiet=True)
     assert [row.prediction for row in found] == [str(row["prediction"]) for row in stored]
     assert {row.prediction for row in found} == {"0", "1"}
 
@@ -52,7 +57,10 @@ def test_a_run_folder_is_kept_extended_and_reported(expected):
     _, runs = run_benchmark(RUN, methods=[*RUN_METHODS, "bitfit"], out="run", quiet=True)
     assert runs[:-1] == before
     assert runs[-1]["status"] == "finished"
-    assert all(run["method"] in Path("run/report.md").read_text() for run in runs)
+    report = Path("run/report.md").read_text()
+    assert all(run["method"] in report for run in runs)
+    assert ("lora (protocol 1)" in report) == ("protocol" not in before[0])
+    assert "bitfit (protocol" not in report
 
 
 def test_a_corpus_gives_its_rows_and_trains(expected, tmp_path):

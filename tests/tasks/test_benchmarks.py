@@ -7,8 +7,9 @@ from dataclasses import asdict, replace
 import pytest
 
 from peft_struct.errors import InputError
-from peft_struct.tasks import TASKS, Example, Task, audit, exemplar_snippets, get_task, hub, load_task
+from peft_struct.tasks import TASKS, Example, Task, audit, exemplar_snippets, get_task, load_task
 from peft_struct.tasks.catalog import BENCHMARKS
+from peft_struct.tasks.readers import hub
 from tests.tasks.files import all_rows, write, write_table
 
 SPLITS = {"train": range(40), "validation": range(40, 50), "test": range(50, 60)}

@@ -1,3 +1,6 @@
+import sqlite3
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
@@ -67,14 +70,14 @@ def test_scrambling_moves_the_edges_and_nothing_else():
 def test_the_cache_goes_by_content_tokenizer_and_analysis(tmp_path, monkeypatch):
     built = []
     monkeypatch.setattr(
-        "peft_struct.graph.cache.build_graph", lambda *args: built.append(1) or build_graph(*args)
+        "peft_struct.graph.table.build_graph", lambda *args: built.append(1) or build_graph(*args)
     )
     expected = collate([CODE, CODE], cache=tmp_path)["code_graph"]
     assert torch.equal(collate([CODE, CODE], cache=tmp_path)["code_graph"], expected)
     assert len(built) == 1
 
     (file,) = [path for path in tmp_path.rglob("*") if path.is_file()]
-    file.write_bytes(file.read_bytes()[:-9])
+    file.write_bytes(file.read_bytes()[:99])
     assert torch.equal(collate([CODE, CODE], cache=tmp_path)["code_graph"], expected)
     assert len(built) == 2
 
@@ -82,15 +85,19 @@ def test_the_cache_goes_by_content_tokenizer_and_analysis(tmp_path, monkeypatch)
     other.add_tokens(["note"])
     GraphCollator(other, "python", cache=tmp_path)([CODE])
     collate([CODE + "x"], cache=tmp_path)
-    monkeypatch.setattr("peft_struct.graph.cache.analysis_version", lambda language: "next")
+    monkeypatch.setattr("peft_struct.tasks.graph_store.code_version", lambda: "next")
     collate([CODE], cache=tmp_path)
     assert len(built) == 5
 
 
 def test_the_cache_does_not_spell_the_code(tmp_path):
+    contents = []
     for folder, code in (("one", "q = 1"), ("other", "z = 7")):
         collate([code], cache=tmp_path / folder)
-    assert len({path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}) == 1
+        [path] = (tmp_path / folder).rglob("*.sqlite")
+        with closing(sqlite3.connect(path)) as database:
+            contents += database.execute("SELECT content FROM graphs").fetchall()
+    assert contents[0] == contents[1]
 
 
 def test_labels_may_be_any_whole_numbers():
@@ -137,14 +144,22 @@ def test_a_label_may_be_a_score_or_one_for_each_of_several(labels):
     assert batch["labels"].tolist() == np.array(labels).tolist()
 
 
-@pytest.mark.parametrize(
-    "damage",
-    [lambda data: data[:-64] + bytes(64), lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]],
-)
-def test_a_damaged_cache_file_is_noticed_and_rebuilt(tmp_path, damage):
+@pytest.mark.parametrize("place", ["header", "graph"])
+def test_a_damaged_cache_file_is_noticed_and_rebuilt(tmp_path, place):
     wanted = collate([CODE], cache=tmp_path)["code_graph"]
-    [path] = [path for path in tmp_path.rglob("*") if path.is_file()]
-    whole = path.read_bytes()
-    path.write_bytes(damage(whole))
-    assert torch.equal(collate([CODE], cache=tmp_path)["code_graph"], wanted)
-    assert path.read_bytes() == whole
+    [path] = tmp_path.rglob("*.sqlite")
+    content = bytearray(path.read_bytes())
+    content[
+        content.index(np.int32([NODE, kind_bucket("module")]).tobytes()) + 4 if place == "graph" else 0
+    ] ^= 1
+    path.write_bytes(content)
+    for _ in range(2):
+        assert torch.equal(collate([CODE], cache=tmp_path)["code_graph"], wanted)
+
+
+def test_the_cache_stops_growing_at_its_cap(tmp_path, monkeypatch):
+    monkeypatch.setenv("PEFT_STRUCT_CACHE_GB", "0.00005")
+    rows = [CODE * number for number in range(1, 12)]
+    assert torch.equal(collate(rows, cache=tmp_path)["code_graph"], collate(rows)["code_graph"])
+    [path] = tmp_path.rglob("*.sqlite")
+    assert 20_000 < path.stat().st_size < 55_000

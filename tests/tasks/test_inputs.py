@@ -100,9 +100,9 @@ def test_a_table_is_read_by_the_columns_of_training(tmp_path):
         ("a.ts", "let a = 1;\n", "summarize:javascript", "a TypeScript file"),
         ("a.ipynb", '{"cells": []}', "summarize:python", "a notebook file"),
         ("a.rs", "fn f() {}\n", "concode", "a Rust file"),
-        ("tool", "#!/usr/bin/env python\nprint(1)\n", "summarize:python", "line 1: .*--read-as source"),
+        ("tool", "#!/usr/bin/env python\nprint(1)\n", "summarize:python", "tool:1: .*--read-as source"),
         ("tool", "import os\nprint(1)\n", "summarize:python", "does not say what it holds"),
-        ("a.txt", "int f()\n{\n  return 1;\n}\n", "defect", "line 2: .*--read-as source"),
+        ("a.txt", "int f()\n{\n  return 1;\n}\n", "defect", "a.txt:2: .*--read-as source"),
         ("a.java", "int f() { }\n" * 30 + "int g() { if (\nint h() { }\n", "refine:small", "a.java:31: "),
     ],
 )

@@ -6,7 +6,7 @@ from peft_struct import InputError, build_graph
 from peft_struct.analysis import parse
 from peft_struct.tasks import Example, Task, get_task, load_task, read_inputs
 from peft_struct.tasks.local_names import rename_variables
-from peft_struct.tasks.misuse import misuse
+from peft_struct.tasks.readers.misuse import misuse
 
 FUNCTIONS = {
     "python": "def f(a):\n    b = g(a, a=1)\n    return o.b + b",

@@ -1,4 +1,4 @@
-"""Keeping users' code, predictions and names as text in a terminal and in Markdown."""
+"""Keeping users' code, predictions and names as text in a terminal, in Markdown and in LaTeX."""
 
 import re
 
@@ -6,6 +6,12 @@ import re
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= |-)")
 _LIST_NUMBER = re.compile(r"^(\d+)([.)] )")
+_LATEX = str.maketrans(
+    {mark: f"\\{mark}" for mark in "&%$#_{}"}
+    | {mark: f"{{{mark}}}" for mark in "[]*"}  # which the `\\` before a row would take for its own
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "²": "$^2$"}
+)
 
 
 def visible(text: str) -> str:
@@ -28,3 +34,8 @@ def markdown_block(text: str) -> str:
     """Fence text with more backticks than it holds in a row."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}text\n{visible(text)}\n{fence}"
+
+
+def latex_text(text: str) -> str:
+    """Make text mean only itself in LaTeX, on one line."""
+    return " ".join(visible(text).split()).translate(_LATEX)

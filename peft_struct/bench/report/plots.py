@@ -35,6 +35,11 @@ def plots(summary: Summary) -> list[Plot]:
     for title, file_name, draw in (
         (f"{METRICS[summary.headline].title} against trainable parameters", "report-score.svg", _draw_scores),
         ("Training loss, one line a run", "report-loss.svg", _draw_losses),
+        (
+            "Validation score, with a ring at the step that was kept",
+            "report-validation.svg",
+            _draw_validation,
+        ),
     ):
         with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
             figure = Figure(figsize=(8, 3.6), layout="constrained")
@@ -97,4 +102,24 @@ def _draw_losses(axes: Axes, summary: Summary) -> None:
         (loss for m in summary.scored for run in m.finished for _, loss in loss_curve(run)), default=0
     )
     axes.set(xlabel="Step", ylabel="Loss", ylim=(0, 1.05 * highest or None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
+def _draw_validation(axes: Axes, summary: Summary) -> None:
+    for index, method in enumerate(summary.methods):
+        for number, run in enumerate(run for run in method.finished if run.get("validation_curve")):
+            scores = {step: score for step, score, _ in run["validation_curve"]}
+            label = None if number else method.name
+            axes.plot(
+                list(scores), list(scores.values()), ".-", color=_colour(index), linewidth=1.2, label=label
+            )
+            axes.plot(
+                run["best_step"],
+                scores[run["best_step"]],
+                "o",
+                color=_colour(index),
+                fillstyle="none",
+                markersize=9,
+            )
+    axes.set(xlabel="Step", ylabel=METRICS[summary.headline].title)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -8,15 +8,20 @@ from typing import Any
 
 from rich.filesize import decimal
 
-from peft_struct.bench.report.paper import paper_figures
-from peft_struct.bench.report.summary import BASELINE, Method, Summary, mean_and_spread
+from peft_struct.bench.report.paper import differences, paper_figures
+from peft_struct.bench.report.summary import BASELINE, MethodRuns, Summary, mean_and_spread
 from peft_struct.metrics import METRICS, Comparison
 from peft_struct.metrics.codebleu import PARTS
-from peft_struct.metrics.significance import CONFIDENCE, RESAMPLES
+from peft_struct.metrics.significance import CONFIDENCE
 
 MISSING = "-"
 # A handful of rows that all favour one method give an interval clear of 0 by luck alone.
 FEWEST_ROWS_FOR_A_VERDICT = 30
+COMPARISON_HEADER = ["Difference", f"{CONFIDENCE:.0%} interval", "p", "Verdict"]
+PROTOCOL_NOTE = (
+    "Runs of protocol 1 come from an earlier release, which kept the last step's weights and did not "
+    "validate during training. They do not compare fairly with the others."
+)
 
 _DATA_COUNTS = {
     "rows": "Rows",
@@ -54,7 +59,7 @@ def title(summary: Summary) -> str:
 def findings(summary: Summary) -> list[Section]:
     """The sections that say how the methods did."""
     return _present(
-        summary, _scores, _failures, _outputs, _against_lora, _renamed, _beside_paper, _codebleu_parts
+        summary, _scores, _failures, _outputs, _against_lora, _renamed, beside_paper, _codebleu_parts
     )
 
 
@@ -71,7 +76,9 @@ def record(summary: Summary) -> list[Section]:
 def samples(summary: Summary) -> list[Sample]:
     labels = summary.task.get("labels") or ()
 
-    def answer(value: str | int) -> str:
+    def answer(value: Any) -> str:
+        if isinstance(value, list):
+            return ", ".join(map(answer, value))
         return labels[value] if isinstance(value, int) and value < len(labels) else str(value)
 
     found = []
@@ -93,7 +100,7 @@ def _present(summary: Summary, *builders: Callable[[Summary], Section]) -> list[
     return [section for section in built if section.rows or section.notes]
 
 
-def _score(method: Method, key: str) -> str:
+def score_cell(method: MethodRuns, key: str) -> str:
     return _mean(method.scores(key)) if method.finished else "failed"
 
 
@@ -104,14 +111,14 @@ def _mean(scores: list[float]) -> str:
     return f"{mean:.2f}" if spread is None else f"{mean:.2f} ± {spread:.2f}"
 
 
-def _seeds(method: Method) -> str:
+def seeds_cell(method: MethodRuns) -> str:
     finished, run = len(method.finished), len(method.runs)
     return str(run) if finished == run else f"{finished} of {run}"
 
 
 def _scores(summary: Summary) -> Section:
     keys = summary.task["metrics"]
-    rows = [[m.name, _seeds(m), *(_score(m, key) for key in keys)] for m in summary.methods]
+    rows = [[m.name, seeds_cell(m), *(score_cell(m, key) for key in keys)] for m in summary.methods]
     seeds = [len(method.finished) for method in summary.scored]
     if not seeds:
         note = "No run has finished."
@@ -121,11 +128,18 @@ def _scores(summary: Summary) -> Section:
         note = "Mean ± standard deviation over seeds."
         if min(seeds) == 1:
             note += " A score without ± comes from one seed."
+    notes = [note, budget(summary), *([PROTOCOL_NOTE] if summary.mixes_protocols else [])]
+    if baseline := summary.results.get("baseline"):
+        scores = ", ".join(f"{METRICS[key].title} {baseline['metrics'][key]:.2f}" for key in keys)
+        notes.append(f"Without a model, {baseline['name']} scores {scores}.")
+    header = ["Method", "Seeds", *(METRICS[key].title for key in keys)]
+    return Section("Scores", header, "l" + "r" * (len(keys) + 1), rows, notes)
+
+
+def budget(summary: Summary) -> str:
     settings = summary.results["settings"]
     rates = "chosen on validation data" if settings["tune"] else "not tuned"
-    budget = f"Preset {settings['preset']}; training steps: {settings['steps']:,}; learning rates {rates}."
-    header = ["Method", "Seeds", *(METRICS[key].title for key in keys)]
-    return Section("Scores", header, "l" + "r" * (len(keys) + 1), rows, [note, budget])
+    return f"Preset {settings['preset']}; training steps: {settings['steps']:,}; learning rates {rates}."
 
 
 def _failures(summary: Summary) -> Section:
@@ -140,7 +154,7 @@ def _failures(summary: Summary) -> Section:
 
 def _outputs(summary: Summary) -> Section:
     rows = [
-        [run["method"], str(run["seed"]), *(f"{run['outputs'][key]:,}" for key in ("unfinished", "empty"))]
+        [method.name, str(run["seed"]), *(f"{run['outputs'][key]:,}" for key in ("unfinished", "empty"))]
         for method in summary.scored
         for run in method.finished
         if any(run.get("outputs", {}).values())
@@ -161,31 +175,42 @@ def _verdict(comparison: Comparison, seeds: int, rows: int) -> str:
     return ("ahead" if comparison.low > 0 else "behind") + (" on one seed" if seeds == 1 else "")
 
 
+def comparison_cells(
+    summary: Summary, method: MethodRuns, other: Summary, rival: MethodRuns, comparisons: int
+) -> list[str]:
+    found = summary.compare(method, other, rival, comparisons)
+    verdict = _verdict(found, min(len(method.finished), len(rival.finished)), len(summary.test_rows))
+    return [
+        f"{found.difference:+.2f}",
+        f"{found.low:+.2f} to {found.high:+.2f}",
+        f"{found.p_value:.3f}",
+        verdict,
+    ]
+
+
+def comparison_note(comparisons: int) -> str:
+    corrected = f" Intervals and p-values have Bonferroni's correction for {comparisons} comparisons."
+    return (
+        f"Paired bootstrap over the test rows and the seeds.{corrected if comparisons > 1 else ''} "
+        "A method is ahead or behind only if its interval excludes 0. "
+        "With one seed, the interval covers the choice of rows alone."
+    )
+
+
 def _against_lora(summary: Summary) -> Section:
-    rows, notes, test_rows = [], [], len(summary.test_rows)
-    for method, comparison in summary.against_baseline():
-        seeds = min(len(method.finished), len(summary.predictions[BASELINE]))
-        rows.append(
-            [
-                method.name,
-                f"{comparison.difference:+.2f}",
-                f"{comparison.low:+.2f} to {comparison.high:+.2f}",
-                f"{comparison.p_value:.3f}",
-                _verdict(comparison, seeds, test_rows),
-            ]
-        )
-    if rows:
-        notes.append(
-            f"Paired bootstrap: {RESAMPLES:,} resamples of the {test_rows:,} test rows and of the seeds. "
-            "A method is ahead or behind only if its interval excludes 0. "
-            "With one seed, the interval covers the choice of rows alone."
-        )
-    elif summary.scored and all(method.name != BASELINE for method in summary.scored):
+    rows, notes = [], []
+    if lora := summary.baseline:
+        others = [method for method in summary.predicted if method is not lora]
+        rows = [[each.name, *comparison_cells(summary, each, summary, lora, len(others))] for each in others]
+        notes = [comparison_note(len(others))] if others else []
+    elif summary.scored and all(method.runs[0]["method"] != BASELINE for method in summary.scored):
         notes.append("LoRA has no finished run here, so there is no comparison.")
     if deleted := [method.name for method in summary.scored if method not in summary.predicted]:
         notes.append(f"Not compared, since a run's predictions were deleted: {', '.join(deleted)}.")
-    header = ["Method", "Difference", f"{CONFIDENCE:.0%} interval", "p", "Verdict"]
-    return Section(f"{METRICS[summary.headline].title} against LoRA", header, "lrrrl", rows, notes)
+    title = (
+        f"{METRICS[summary.headline].title} against LoRA{lora.name.removeprefix(BASELINE) if lora else ''}"
+    )
+    return Section(title, ["Method", *COMPARISON_HEADER], "lrrrl", rows, notes)
 
 
 def _renamed(summary: Summary) -> Section:
@@ -199,23 +224,27 @@ def _renamed(summary: Summary) -> Section:
     return Section(f"{METRICS[key].title} with local names replaced", header, "lrrrr", rows)
 
 
-def _beside_paper(summary: Summary) -> Section:
+def beside_paper(summary: Summary) -> Section:
     figures = paper_figures(summary.results)
+    published = [method for method in summary.methods if method.runs[0]["method"] in figures]
     rows = [
-        [method.name, METRICS[key].title, _score(method, key), f"{figure:.2f}"]
-        for method in summary.methods
-        for key, figure in figures.get(method.name, {}).items()
+        [method.name, METRICS[key].title, score_cell(method, key), f"{figure:.2f}"]
+        for method in published
+        for key, figure in figures[method.runs[0]["method"]].items()
     ]
-    note = (
-        "The backbone and the test split are the paper's. The training budget, the settings and "
-        "the number of trainable parameters need not be."
+    notes = ["The backbone and the test split are the paper's. These things differ from it:"]
+    notes += differences(summary.results, [run for method in published for run in method.finished])
+    return Section(
+        "Beside the Pass-Tuning paper",
+        ["Method", "Metric", "Here", "Paper"],
+        "llrr",
+        rows,
+        notes if rows else [],
     )
-    header = ["Method", "Metric", "Here", "Paper"]
-    return Section("Beside the Pass-Tuning paper", header, "llrr", rows, [note] if rows else [])
 
 
 def _codebleu_parts(summary: Summary) -> Section:
-    rows = [[m.name, *(_score(m, key) for key in PARTS)] for m in summary.scored if m.scores("codebleu")]
+    rows = [[m.name, *(score_cell(m, key) for key in PARTS)] for m in summary.scored if m.scores("codebleu")]
     notes = []
     if any(MISSING in row for row in rows):
         notes.append("No reference has any data flow, so CodeBLEU is the mean of the other three parts.")
@@ -226,7 +255,7 @@ def _show(value: float | None, form: Callable[[Any], str]) -> str:
     return MISSING if value is None else form(value)
 
 
-def _typical(method: Method, key: str, form: Callable[[Any], str]) -> str:
+def _typical(method: MethodRuns, key: str, form: Callable[[Any], str]) -> str:
     values = method.measured(key)
     return form(statistics.fmean(values)) if values else MISSING
 
@@ -293,18 +322,20 @@ def _headline(run: dict[str, Any], summary: Summary) -> str:
 def _runs(summary: Summary) -> Section:
     rows = [
         [
-            run["method"],
+            method.name,
             str(run["seed"]),
             _show(run.get("learning_rate"), "{:g}".format),
+            _show(run.get("best_step"), "{:,}".format),
             _headline(run, summary),
             _show(run.get("peak_memory_bytes"), _bytes),
             _show(run.get("train_seconds"), _duration),
         ]
-        for run in summary.results["runs"]
+        for method in summary.methods
+        for run in method.runs
     ]
     headline = METRICS[summary.headline].title
-    header = ["Method", "Seed", "Learning rate", headline, "Peak memory", "Training time"]
-    return Section("Each run", header, "lrrrrr", rows)
+    header = ["Method", "Seed", "Learning rate", "Best step", headline, "Peak memory", "Training time"]
+    return Section("Each run", header, "lrrrrrr", rows)
 
 
 def _tuning(summary: Summary) -> Section:
@@ -318,7 +349,14 @@ def _tuning(summary: Summary) -> Section:
         for trial in summary.results["tuning"]
     ]
     header = ["Method", "Learning rate", f"{METRICS[summary.headline].title} on validation", "Choice"]
-    return Section("Learning-rate search", header, "lrrl", rows)
+    notes = []
+    for trial in summary.results["tuning"]:
+        rates = [
+            each["learning_rate"] for each in summary.results["tuning"] if each["method"] == trial["method"]
+        ]
+        if trial["chosen"] and trial["learning_rate"] in (min(rates), max(rates)):
+            notes.append(f"The search for {trial['method']} ended with its best rate at an end of the range.")
+    return Section("Learning-rate search", header, "lrrl", rows, notes)
 
 
 def _plain(value: Any) -> str:

@@ -13,7 +13,8 @@ from peft_struct.bench.layout import FORMAT_VERSION, RESULTS, predictions_file
 from peft_struct.bench.report.privacy import hide_paths
 from peft_struct.errors import InputError
 from peft_struct.metrics import Comparison, paired_bootstrap
-from peft_struct.running.storage import read_json
+from peft_struct.storage import read_json
+from peft_struct.training.settings import PROTOCOL
 
 BASELINE = "lora"
 SAMPLE_ROWS = 5
@@ -32,11 +33,12 @@ _RESULT_KEYS = (
 
 
 @dataclass
-class Method:
+class MethodRuns:
     """One method's runs, one a seed, as results.json holds them."""
 
-    name: str
+    name: str  # as the report shows it
     runs: list[dict[str, Any]]
+    protocol: int
 
     @property
     def finished(self) -> list[dict[str, Any]]:
@@ -61,6 +63,10 @@ def loss_curve(run: dict[str, Any]) -> list[tuple[int, float]]:
     return [(step, loss) for step, loss in points if loss is not None and math.isfinite(loss)]
 
 
+def _group(run: dict[str, Any]) -> tuple[str, int]:
+    return run["method"], run.get("protocol", 1)
+
+
 class Summary:
     def __init__(self, folder: str | Path, samples: bool = False) -> None:
         """Test rows are quoted only if they are public, or with `samples`."""
@@ -76,8 +82,8 @@ class Summary:
         self.headline: str = self.task["metrics"][0]
         runs = sorted(self.results["runs"], key=lambda run: run["seed"])
         self.methods = [
-            Method(name, [run for run in runs if run["method"] == name])
-            for name in dict.fromkeys(run["method"] for run in self.results["runs"])
+            MethodRuns(name, [run for run in runs if _group(run) == (name, protocol)], protocol)
+            for name, protocol in dict.fromkeys(map(_group, self.results["runs"]))
         ]
         self.scored = [method for method in self.methods if method.finished]
         # A run's predictions may have been deleted, to save space. Its scores still stand.
@@ -86,6 +92,21 @@ class Summary:
             for method in self.scored
             if all(self._predictions_file(run).exists() for run in method.finished)
         ]
+        self.mixes_protocols = len({method.protocol for method in self.methods}) > 1
+        if self.mixes_protocols:
+            self.label_protocols()
+
+    def label_protocols(self) -> None:
+        """Name the protocol of each method that ran under an earlier one."""
+        for method in self.methods:
+            if method.protocol != PROTOCOL:
+                method.name = f"{method.runs[0]['method']} (protocol {method.protocol})"
+
+    @property
+    def baseline(self) -> MethodRuns | None:
+        """LoRA's runs under the latest protocol that has any."""
+        loras = (method for method in self.predicted if method.runs[0]["method"] == BASELINE)
+        return max(loras, key=lambda method: method.protocol, default=None)
 
     @cached_property
     def test_rows(self) -> list[dict[str, Any]]:
@@ -105,26 +126,19 @@ class Summary:
         count = min(SAMPLE_ROWS, rows) if self.quotes else 0
         return [index * rows // count for index in range(count)]
 
-    def against_baseline(self) -> list[tuple[Method, Comparison]]:
-        """Each other method's headline score compared with LoRA's; empty if LoRA has no finished run."""
-        if BASELINE not in self.predictions:
-            return []
-        references = [row["reference"] for row in self.test_rows]
-        return [
-            (
-                method,
-                paired_bootstrap(
-                    self.headline,
-                    self.predictions[method.name],
-                    self.predictions[BASELINE],
-                    references,
-                    language=self.task.get("target_language"),
-                    num_labels=len(self.task.get("labels") or ()) or None,
-                ),
-            )
-            for method in self.predicted
-            if method.name != BASELINE
-        ]
+    def compare(
+        self, method: MethodRuns, other: "Summary", rival: MethodRuns, comparisons: int
+    ) -> Comparison:
+        """The headline score of `method` against that of `rival`, which has the same test rows in `other`."""
+        return paired_bootstrap(
+            self.headline,
+            self.predictions[method.name],
+            other.predictions[rival.name],
+            [row["reference"] for row in self.test_rows],
+            language=self.task.get("target_language"),
+            num_labels=len(self.task.get("labels") or ()) or None,
+            comparisons=comparisons,
+        )
 
     def _predictions_file(self, run: dict[str, Any]) -> Path:
         return predictions_file(self.folder, run)

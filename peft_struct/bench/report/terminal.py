@@ -31,8 +31,14 @@ def print_report(folder: str | Path, console: Console | None = None, *, samples:
         for sample in sections.samples(summary)[:1]
     ]
     losses = _losses(summary, "_.-=*#" if console.options.ascii_only else "▁▂▃▄▅▆▇█")
-    console.print(_text(sections.title(summary), console, "bold underline"))
-    for section in (*sample, *losses, *sections.context(summary), *sections.findings(summary)):
+    shown = [*sample, *losses, *sections.context(summary), *sections.findings(summary)]
+    print_sections(sections.title(summary), shown, console)
+
+
+def print_sections(title: str, shown: list[Section], console: Console | None) -> None:
+    console = console or Console()
+    console.print(_text(title, console, "bold underline"))
+    for section in shown:
         _print_section(section, console)
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.errors import InputError
 from peft_struct.graph.table import LINK
 from peft_struct.methods.hooked import HookedLayer
@@ -22,9 +22,9 @@ STATES = "peft_struct_states"
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-def input_sites(anatomy: Anatomy) -> list[str]:
+def input_sites(layout: ModelLayout) -> list[str]:
     """The modules whose view of the source receives the states."""
-    return [anatomy.first_layer, *anatomy.source_sites]
+    return [layout.first_layer, *layout.source_sites]
 
 
 class InputGraphLayer(HookedLayer):
@@ -38,15 +38,15 @@ class InputGraphLayer(HookedLayer):
 
     def __init__(self, model: Any) -> None:
         super().__init__(model)
-        anatomy = Anatomy(model)
+        layout = ModelLayout(model)
         self.embed = model.get_input_embeddings().__call__  # the module itself would be saved as ours
-        self.has_decoder = len(anatomy.stacks) > 1
+        self.has_decoder = len(layout.stacks) > 1
         if model.can_generate():  # first, since T5 is its own trunk, where `supply` takes the graph
             self.hook(model, _require_target if model.config.is_encoder_decoder else _require_unscored_prompt)
-        for path in dict.fromkeys([anatomy.trunk, *anatomy.stacks]):
-            reads_source = path not in anatomy.stacks[1:]
+        for path in dict.fromkeys([layout.trunk, *layout.stacks]):
+            reads_source = path not in layout.stacks[1:]
             self.hook(model.get_submodule(path), partial(self.supply, reads_source))
-        for site, path in enumerate(input_sites(anatomy)):
+        for site, path in enumerate(input_sites(layout)):
             self.hook(model.get_submodule(path), partial(_receive, site))
         decoder_only = model.can_generate() and not model.config.is_encoder_decoder
         name_arguments(model, (GRAPH, *COLUMNS), _without_targets if decoder_only else None)

@@ -4,7 +4,7 @@ from peft import LoraConfig
 from peft.tuners import lora
 from torch import nn
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.errors import InputError
 from peft_struct.methods.lora import lora_config
 
@@ -29,7 +29,7 @@ class LowRankLinear(lora.Linear):
 
 def add_low_rank(model: nn.Module, name: str, rank: int) -> None:
     config = lora_config(model, None, rank)
-    for path in Anatomy(model).linear_layers():
+    for path in ModelLayout(model).linear_layers():
         layer = model.get_submodule(path)
         if isinstance(layer, LowRankLinear):
             layer.update_layer(name, rank, lora_alpha=config.lora_alpha, config=config)
@@ -38,7 +38,7 @@ def add_low_rank(model: nn.Module, name: str, rank: int) -> None:
 
 
 def require_plain_layers(model: nn.Module) -> None:
-    for path in Anatomy(model).linear_layers():
+    for path in ModelLayout(model).linear_layers():
         layer = model.get_submodule(path)
         if type(layer) not in (nn.Linear, LowRankLinear):
             raise InputError(f"lora_rank needs plain linear layers, and {path} is a {type(layer).__name__}.")

@@ -5,7 +5,7 @@ from typing import Any
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.errors import InputError
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
 from peft_struct.methods.pass_tuning.input_encoder import InputEncoder
@@ -19,10 +19,10 @@ from peft_struct.methods.prefixing.tuner import PrefixTuner
 
 def graph_encoder(config: PassTuningConfig, model: nn.Module) -> nn.Module:
     """All that an adapter with `config` trains, but for LoRA and the task head."""
-    anatomy, width = Anatomy(model), model.get_input_embeddings().weight.shape[1]  # type: ignore[operator]
+    layout, width = ModelLayout(model), model.get_input_embeddings().weight.shape[1]  # type: ignore[operator]
     if config.graph == "input":
-        return InputEncoder(config, len(input_sites(anatomy)), width)
-    return GraphPrefix(config, len(anatomy.sites), anatomy.key_width, width)
+        return InputEncoder(config, len(input_sites(layout)), width)
+    return GraphPrefix(config, len(layout.sites), layout.key_width, width)
 
 
 class PassTuningModel(PrefixTuner):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.methods.hooked import HookedLayer
 from peft_struct.methods.prefixing.attention import CROSS_CACHE, PREFIXES, redirect, restore
 from peft_struct.methods.upstream import checkpoint_keyword
@@ -19,16 +19,16 @@ class PrefixLayer(HookedLayer):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model)
-        anatomy = Anatomy(model)
-        for path in dict.fromkeys([anatomy.trunk, *anatomy.stacks]):
+        layout = ModelLayout(model)
+        for path in dict.fromkeys([layout.trunk, *layout.stacks]):
             self.hook(model.get_submodule(path), self.supply)
-        if hasattr(model.get_submodule(anatomy.trunk), "rotary_emb"):
-            self.hook(model.get_submodule(anatomy.trunk), _count_from_first_token)
-        for site, path in enumerate(anatomy.sites):
+        if hasattr(model.get_submodule(layout.trunk), "rotary_emb"):
+            self.hook(model.get_submodule(layout.trunk), _count_from_first_token)
+        for site, path in enumerate(layout.sites):
             redirect(model.get_submodule(path), site)
 
     def detach(self, model: nn.Module) -> None:
-        for path in Anatomy(model).sites:
+        for path in ModelLayout(model).sites:
             restore(model.get_submodule(path))
         super().detach(model)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from peft_struct.backbones.families import Anatomy
+from peft_struct.backbones.families import ModelLayout
 from peft_struct.methods.hooked import HookedLayer
 from peft_struct.methods.prefixing.attention import require_support
 from peft_struct.methods.prefixing.layer import PrefixLayer
@@ -19,14 +19,14 @@ class PrefixTuner(Tuner):
     def prefix_encoder(self, config: Any, sites: int, width: int) -> nn.Module:
         """A new adapter for `PrefixLayer`."""
 
-    def targets(self, anatomy: Anatomy) -> list[str]:
-        return anatomy.sites[:1]  # one layer serves all sites, so one call to `adapt` is enough
+    def targets(self, layout: ModelLayout) -> list[str]:
+        return layout.sites[:1]  # one layer serves all sites, so one call to `adapt` is enough
 
     def adapt(self, config: Any, name: str, path: str) -> None:
-        anatomy = Anatomy(self.model)
-        for site in anatomy.sites:
+        layout = ModelLayout(self.model)
+        for site in layout.sites:
             require_support(self.model.get_submodule(site))
-        encoder = self.prefix_encoder(config, len(anatomy.sites), anatomy.key_width)
+        encoder = self.prefix_encoder(config, len(layout.sites), layout.key_width)
         (PrefixLayer.of(self.model) or PrefixLayer(self.model)).add(name, encoder)
 
     def unload(self) -> nn.Module:

@@ -1,0 +1,52 @@
+"""Where a source's comments and docstrings are. A query finds them without building a `SyntaxTree`."""
+
+from functools import cache
+
+import tree_sitter
+
+from peft_struct.analysis.languages import resolve_language
+from peft_struct.analysis.parsing import COMMENTS, LAYOUT, best_reading, encode_source, load_grammar
+
+# A span of the source's bytes, and what must take its place for the code to stay valid.
+Cut = tuple[int, int, bytes]
+
+
+@cache
+def _query(language: str) -> tree_sitter.Query:
+    grammar = load_grammar(language)
+    kinds = " ".join(f"({kind})" for kind in sorted(COMMENTS) if grammar.id_for_node_kind(kind, True))
+    strings = (
+        "(expression_statement [(string) (concatenated_string)] @string)" if language == "python" else ""
+    )
+    return tree_sitter.Query(grammar, f"[{kinds}] @comment {strings}")
+
+
+def documentation_cuts(code: str, language: str) -> tuple[bytes, list[Cut]]:
+    """The source as bytes, and in order its comments and, in Python, the strings that stand as statements."""
+    language, source = resolve_language(language), encode_source(code)
+    root, wrapper, text, comments = best_reading(source, language)
+    shift = len(source) - len(text) - len(wrapper[0])
+    found = tree_sitter.QueryCursor(_query(language)).captures(root)
+    comments += [
+        (node.start_byte + shift, min(node.end_byte + shift, len(source)))
+        for node in found.get("comment", ())
+    ]
+    cuts = [(start, end, b"\n" if source[end - 1 : end] == b"\n" else b" ") for start, end in comments]
+    blocks: dict[tree_sitter.Node, list[tree_sitter.Node]] = {}
+    for string in found.get("string", ()):
+        statement = string.parent
+        block = statement and statement.parent
+        if statement and block and block.type in ("block", "module") and _parts(statement) == 1:
+            blocks.setdefault(block, []).append(statement)
+    for block, statements in blocks.items():
+        last = max(each.end_byte for each in statements) if len(statements) == _parts(block) else None
+        for statement in statements:
+            start, end = statement.start_byte + shift, statement.end_byte + shift
+            cuts.append(
+                (start, end, b"pass" if statement.end_byte == last or source[end : end + 1] == b";" else b"")
+            )
+    return source, sorted(cuts)
+
+
+def _parts(node: tree_sitter.Node) -> int:
+    return sum(child.type not in LAYOUT and child.start_byte < child.end_byte for child in node.children)

@@ -1,0 +1,183 @@
+"""A grid's joint table, like the papers': a row for each backbone and method, and columns for each task."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+
+from peft_struct.bench.layout import GRID, GRID_VERSION, RESULTS
+from peft_struct.bench.report import sections
+from peft_struct.bench.report.pages import write_pages
+from peft_struct.bench.report.privacy import shorten_paths
+from peft_struct.bench.report.sections import MISSING, Section
+from peft_struct.bench.report.summary import MethodRuns, Summary
+from peft_struct.bench.report.terminal import print_sections
+from peft_struct.metrics import METRICS
+from peft_struct.storage import read_json
+
+TITLE = "Methods by backbone and task"
+Cells = dict[tuple[str, str], Summary]  # by the names of the backbone and the task
+
+
+def write_joint_report(folder: str | Path) -> Path:
+    """Write report.md, report.html and report.tex from a grid's run folders, and return the page's path."""
+    content = {
+        "title": TITLE,
+        "findings": _findings(Path(folder)),
+        "plots": [],
+        "context": [],
+        "samples": [],
+        "record": [],
+    }
+    return write_pages(Path(folder), content)
+
+
+def print_joint_report(folder: str | Path, console: Console | None = None) -> None:
+    """A terminal is too narrow for all tasks side by side, so each gets a table of its own."""
+    print_sections(TITLE, _findings(Path(folder), apart=True), console)
+
+
+def _findings(folder: Path, apart: bool = False) -> list[Section]:
+    grid = read_json(folder / GRID, GRID_VERSION, ("settings", "cells"))
+    places = list(dict.fromkeys(cell["backbone"] for cell in grid["cells"].values()))
+    short = [Path(place).name for place in places]
+    # Two folders may share their last part, as checkpoints called `model` do.
+    names = {
+        place: name if short.count(name) == 1 else f"{name} ({short[: at + 1].count(name)})"
+        for at, (place, name) in enumerate(zip(places, short, strict=True))
+    }
+    cells: Cells = {}
+    missing = []
+    for name, cell in grid["cells"].items():
+        if (folder / name / RESULTS).exists():
+            summary = Summary(folder / name)
+            cells[names[cell["backbone"]], summary.task["name"]] = summary
+        if cell["error"] or not (folder / name / RESULTS).exists():
+            cause = shorten_paths(
+                cell["error"] or "not run yet", [*places, grid["settings"]["data"], str(folder.resolve())]
+            )
+            missing.append([names[cell["backbone"]], cell["task"] or MISSING, cause])
+    if len(protocols := {each.protocol for summary in cells.values() for each in summary.scored}) > 1:
+        for summary in cells.values():
+            summary.label_protocols()
+    tasks = list(dict.fromkeys(task for _, task in cells))
+    scores = [_scores(cells, [task]) for task in tasks] if apart else [_scores(cells, tasks)]
+    scores[-1].notes += [*_budgets(cells), *([sections.PROTOCOL_NOTE] if len(protocols) > 1 else [])]
+    found = [
+        *scores,
+        _comparisons(cells),
+        _beside_paper(cells),
+        Section("Not run", ["Backbone", "Task", "Cause"], "lll", missing),
+    ]
+    return [section for section in found if section.rows]
+
+
+def _scores(cells: Cells, tasks: list[str]) -> Section:
+    keys = {task: summary.task["metrics"] for (_, task), summary in cells.items() if task in tasks}
+    columns = [(task, key) for task in tasks for key in keys[task]]
+    found = {
+        (backbone, method.name, task): method
+        for (backbone, task), summary in cells.items()
+        for method in summary.methods
+    }
+    rows = []
+    backbones = list(dict.fromkeys(backbone for backbone, _ in cells))
+    for backbone, name in sorted(
+        dict.fromkeys(key[:2] for key in found), key=lambda pair: backbones.index(pair[0])
+    ):
+        own = [found[backbone, name, task] for task in tasks if (backbone, name, task) in found]
+        counts = [count for method in own for count in method.measured("trainable_parameters")]
+        sizes = (
+            dict.fromkeys(f"{count / 1e6:.3f}M" for count in (min(counts), max(counts)))
+            if counts
+            else [MISSING]
+        )
+        scores = [
+            sections.score_cell(found[backbone, name, task], key)
+            if (backbone, name, task) in found
+            else MISSING
+            for task, key in columns
+        ]
+        seeds = dict.fromkeys(map(sections.seeds_cell, own))
+        rows.append([backbone, name, " to ".join(sizes), ", ".join(seeds) or MISSING, *scores])
+    header = [
+        "Backbone",
+        "Method",
+        "Trainable",
+        "Seeds",
+        *(f"{task} {METRICS[key].title}" if len(tasks) > 1 else METRICS[key].title for task, key in columns),
+    ]
+    title = "Scores" if len(tasks) > 1 else f"Scores on {tasks[0]}"
+    return Section(title, header, "ll" + "r" * (2 + len(columns)), rows, [])
+
+
+def _budgets(cells: Cells) -> list[str]:
+    budgets = {
+        (task, sections.budget(summary), summary.results["data"]["rows"]["test"]): None
+        for (_, task), summary in cells.items()
+    }
+    notes = ["Mean ± standard deviation over seeds. A score without ± comes from one seed."]
+    return notes + [f"{task}, {rows:,} test rows. {budget}" for task, budget, rows in budgets]
+
+
+def _pairs(cells: Cells) -> Iterator[tuple[str, MethodRuns, Summary, str, MethodRuns, Summary]]:
+    """Each method against LoRA or else the first, on its backbone. A lone one meets the first backbone's."""
+    for (backbone, task), summary in cells.items():
+        if len(summary.predicted) > 1:
+            rival = summary.baseline or summary.predicted[0]
+            yield from (
+                (backbone, each, summary, rival.name, rival, summary)
+                for each in summary.predicted
+                if each is not rival
+            )
+        elif summary.predicted:
+            first, other = next((name, each) for (name, its_task), each in cells.items() if its_task == task)
+            if (
+                other is not summary
+                and other.predicted
+                and other.results["data"]["hashes"] == summary.results["data"]["hashes"]
+            ):
+                yield (
+                    backbone,
+                    summary.predicted[0],
+                    summary,
+                    f"{other.predicted[0].name} on {first}",
+                    other.predicted[0],
+                    other,
+                )
+
+
+def _comparisons(cells: Cells) -> Section:
+    pairs = list(_pairs(cells))
+    rows = [
+        [
+            summary.task["name"],
+            backbone,
+            method.name,
+            label,
+            *sections.comparison_cells(summary, method, other, rival, len(pairs)),
+        ]
+        for backbone, method, summary, label, rival, other in pairs
+    ]
+    header = ["Task", "Backbone", "Method", "Against", *sections.COMPARISON_HEADER]
+    return Section(
+        "Differences in each task's first metric",
+        header,
+        "llllrrrl",
+        rows,
+        [sections.comparison_note(len(pairs))],
+    )
+
+
+def _beside_paper(cells: Cells) -> Section:
+    each = {key: sections.beside_paper(summary) for key, summary in cells.items()}
+    rows = [[*key, *row] for key, section in each.items() for row in section.rows]
+    notes = dict.fromkeys(
+        f"{task} on {backbone}: {note}"
+        for (backbone, task), section in each.items()
+        for note in section.notes[1:]
+    )
+    first = next((section for section in each.values() if section.rows), next(iter(each.values())))
+    return Section(
+        first.title, ["Backbone", "Task", *first.header], "ll" + first.align, rows, [*first.notes[:1], *notes]
+    )

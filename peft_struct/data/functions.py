@@ -1,0 +1,133 @@
+"""The functions in a source file, each with its documentation, and code with documentation removed."""
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from peft_struct.analysis import SyntaxTree, parse
+from peft_struct.analysis.documentation import documentation_cuts
+from peft_struct.data.summaries import comment_text
+
+_FUNCTIONS = {
+    "python": {"function_definition"},
+    "java": {"method_declaration", "constructor_declaration"},
+    "c": {"function_definition"},
+    "c_sharp": {"method_declaration", "constructor_declaration", "local_function_statement"},
+    "go": {"function_declaration", "method_declaration"},
+    "javascript": {"function_declaration", "generator_function_declaration", "method_definition"},
+    "php": {"function_definition", "method_declaration"},
+    "ruby": {"method", "singleton_method"},
+}
+# JavaScript also names a function by assigning it.
+_FUNCTION_VALUES = {"arrow_function", "function_expression", "generator_function"}
+_ASSIGNMENTS = {"variable_declarator", "assignment_expression", "pair", "field_definition"}
+
+
+@dataclass(frozen=True)
+class SourceFunction:
+    line: int
+    code: str
+    documentation: str
+
+
+def _is_bare_string(tree: SyntaxTree, node: int) -> bool:
+    """Whether a Python statement is a docstring, or a string used as a comment."""
+    if tree.kinds[node] != "expression_statement":
+        return False
+    return [tree.kinds[child] for child in tree.children(node)] in (["string"], ["concatenated_string"])
+
+
+def _docstring(tree: SyntaxTree, body: int) -> str:
+    statements = tree.children(body)
+    if not statements or not _is_bare_string(tree, statements[0]):
+        return ""
+    return tree.text(statements[0]).lstrip("rRuU").strip("\"'").replace("\\\n", "")
+
+
+def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
+    """The comments that have their lines to themselves."""
+    comments = {}
+    line, position = 1, 0
+    for start, end in tree.comments:
+        before, newline, margin = tree.source[position:start].rpartition(b"\n")
+        line += before.count(b"\n") + len(newline)
+        text = tree.source[start:end].decode()
+        if (newline or not position) and not margin.strip():
+            comments[line + text.rstrip().count("\n")] = text.rstrip()
+        line += text.count("\n")
+        position = end
+    return comments
+
+
+def _comment_above(comments: dict[int, str], line: int) -> str:
+    run: list[str] = []
+    while (text := comments.pop(line - 1, None)) is not None:
+        if text.startswith("/*"):
+            # A block comment stands alone, and one for the documentation tool outranks notes under it.
+            return comment_text(text if not run or text.startswith("/**") else "\n".join(reversed(run)))
+        run.append(text)
+        line -= 1 + text.count("\n")
+    return comment_text("\n".join(reversed(run)))
+
+
+def _definition(tree: SyntaxTree, node: int) -> int | None:
+    """The node that holds a function together with its name, if `node` is a named function."""
+    if tree.kinds[node] in _FUNCTIONS[tree.language]:
+        return node
+    parent = tree.parents[node]
+    if (
+        tree.language != "javascript"
+        or tree.kinds[node] not in _FUNCTION_VALUES
+        or tree.kinds[parent] not in _ASSIGNMENTS
+    ):
+        return None
+    opens_declaration = tree.kinds[parent] == "variable_declarator" and tree.parents[parent] == parent - 2
+    return tree.parents[parent] if opens_declaration else parent
+
+
+def find_functions(code: str, language: str) -> Iterator[SourceFunction]:
+    """The named functions that have a body, at the left margin. One nested in another is part of it."""
+    tree = parse(code, language)
+    comments = {} if language == "python" else _comments_by_last_line(tree)
+    covered = 0
+    for node in range(len(tree)):
+        if tree.starts[node] < covered or not tree.named[node]:
+            continue
+        whole = _definition(tree, node)
+        body = None if whole is None else tree.child(node, "body")
+        if whole is None or body is None:
+            continue
+        covered = tree.ends[node]
+        line = tree.lines[whole]
+        documentation = _docstring(tree, body) if language == "python" else _comment_above(comments, line)
+        start = tree.starts[whole]
+        opening = tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start]
+        margin = opening[: len(opening) - len(opening.lstrip())]
+        yield SourceFunction(
+            line, tree.source[start:covered].replace(b"\n" + margin, b"\n").decode(), documentation
+        )
+
+
+def dedent(code: str, language: str) -> str:
+    """Move code to the left margin, also a method that was cut out from its first token on."""
+    first, *rest = textwrap.dedent(code).split("\n")
+    margins = [
+        line[: len(line) - len(line.lstrip())] for line in rest if line and not line.lstrip().startswith(")")
+    ]
+    margin = min(margins, key=len, default="")
+    shift = len(margin)
+    if language == "python" and not first.startswith("@"):
+        shift = max(0, shift - (1 if "\t" in margin else 4))
+    return "\n".join([first, *(line[:shift].lstrip(" \t") + line[shift:] for line in rest)])
+
+
+def strip_documentation(code: str, language: str) -> str:
+    """`code` without docstrings, comments or blank lines."""
+    source, cuts = documentation_cuts(code, language)
+    pieces, position = [], 0
+    for start, end, filler in cuts:
+        if start >= position:
+            pieces += [source[position:start], filler]
+            position = end
+    text = b"".join([*pieces, source[position:]]).decode()
+    return dedent("\n".join(line.rstrip() for line in text.split("\n") if line.strip()), language)

@@ -1,0 +1,176 @@
+"""A folder of source code: its files, as git would list them, and their functions."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from peft_struct.analysis import LANGUAGES, decode_source
+from peft_struct.data.file_kinds import CPP, code_kind, is_cpp_header
+from peft_struct.data.functions import SourceFunction, find_functions, strip_documentation
+from peft_struct.data.workers import map_items
+from peft_struct.errors import InputError
+from peft_struct.progress import Monitor
+
+MAX_FILE_BYTES = 1_000_000
+SKIPPED = "Skipped "
+_INSTALLED = {"node_modules", "site-packages"}
+_Rules = list[tuple[Path, GitIgnoreSpec]]
+
+
+def _rules(base: Path, name: str = ".gitignore") -> _Rules:
+    if not (base / name).is_file():
+        return []
+    # git matches bytes, and this is how Python spells a file name that is not UTF-8.
+    text = (base / name).read_text(encoding="utf-8-sig", errors="surrogateescape")
+    try:
+        return [(base, GitIgnoreSpec.from_lines(text.split("\n")))]
+    except ValueError as error:
+        raise InputError(f"{base / name}: {error}") from None
+
+
+def _is_ignored(path: Path, rules: _Rules) -> bool:
+    for base, spec in reversed(rules):  # the nearest file with an opinion decides
+        verdict = spec.check_file(path.relative_to(base).as_posix() + ("/" if path.is_dir() else "")).include
+        if verdict is not None:
+            return verdict
+    return False
+
+
+def _inherited_rules(folder: Path) -> _Rules:
+    """The rules that reach `folder` from the repository around it."""
+    root = next((path for path in (folder, *folder.parents) if (path / ".git").exists()), None)
+    if root is None:
+        return []
+    rules = _rules(root, ".git/info/exclude")
+    for parent in reversed(folder.parents):
+        if parent.is_relative_to(root):
+            rules += _rules(parent)
+    # A user who names an ignored folder, such as a clone under data/, wants it read.
+    return [] if folder != root and _is_ignored(folder, rules) else rules
+
+
+def code_files(folder: Path) -> list[Path]:
+    """The files of code in any language, ours or not, relative to `folder` and sorted.
+
+    Left out: what git ignores, hidden files and folders, installed packages and symbolic links.
+    """
+    root = folder.resolve()
+    found = []
+    waiting = [(root, _inherited_rules(root))]
+    while waiting:
+        current, rules = waiting.pop()
+        rules = rules + _rules(current)
+        for path in current.iterdir():
+            if path.name.startswith(".") or path.is_symlink() or _is_ignored(path, rules):
+                continue
+            if path.is_dir():
+                if path.name not in _INSTALLED and not (path / "pyvenv.cfg").exists():
+                    waiting.append((path, rules))
+            elif path.is_file() and code_kind(path):
+                found.append(path.relative_to(root))
+    return sorted(found, key=Path.as_posix)
+
+
+def read_source(path: Path, language: str, name: str | Path, limit: int = MAX_FILE_BYTES) -> str:
+    """A source file's text, with Unix line endings. Messages call it `name`."""
+    with path.open("rb") as stream:
+        source = stream.read(limit + 1)
+    if len(source) > limit:
+        raise InputError(f"{name}: over {limit:,} bytes, so probably generated")
+    try:
+        code = decode_source(source, language)
+    except InputError as error:
+        raise InputError(f"{name}, {error}") from None
+    return code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def functions_in(code: str, language: str, name: str | Path) -> list[SourceFunction]:
+    try:
+        return list(find_functions(code, language))
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+
+
+def file_kinds(folder: Path, headers_are_c: bool = False) -> dict[Path, str]:
+    """The kind of each file of code in `folder`. A `.h` file follows the sources, or else its content."""
+    kinds = {file: str(code_kind(file)) for file in code_files(folder)}
+    if headers_are_c:
+        return kinds
+    headers = [file for file in kinds if file.suffix.lower() == ".h"]
+    only_cpp = CPP in kinds.values() and not any(file.suffix.lower() == ".c" for file in kinds)
+    for file in headers:
+        with suppress(InputError, OSError):  # reading it as C fails again, and is then reported
+            if only_cpp or is_cpp_header(file, read_source(folder / file, "c", file)):
+                kinds[file] = CPP
+    return kinds
+
+
+def count_kinds(kinds: Iterable[str]) -> str:
+    """Such as `9 TypeScript, 3 javascript`."""
+    return ", ".join(f"{count:,} {kind}" for kind, count in Counter(kinds).most_common())
+
+
+def _file_functions(folder: Path, language: str, stripped: bool, file: Path) -> list[SourceFunction] | str:
+    """A file's functions, or why it cannot be read."""
+    try:
+        functions = functions_in(read_source(folder / file, language, file), language, file)
+        return (
+            [replace(each, code=strip_documentation(each.code, language)) for each in functions]
+            if stripped
+            else functions
+        )
+    except InputError as error:
+        return str(error)
+    except OSError as error:
+        return f"{file}: {error.strerror}"
+
+
+def folder_functions(
+    folder: Path,
+    kinds: Mapping[Path, str],
+    language: str,
+    notes: list[str],
+    monitor: Monitor,
+    stripped: bool = False,
+) -> Iterator[tuple[Path, SourceFunction]]:
+    """The functions of the files in `language`. `notes` gets the others, and the unreadable ones.
+
+    `stripped` functions come without their docstrings and comments.
+    """
+    if others := count_kinds(kind for kind in kinds.values() if kind != language):
+        notes.append(f"Only {language} was read. Files passed over: {others}.")
+    failures, files = [], [file for file, kind in kinds.items() if kind == language]
+    read = map_items(
+        partial(_file_functions, folder, language, stripped), files, monitor, "reading files", weight=32
+    )
+    for functions, file in zip(read, files, strict=True):
+        if isinstance(functions, str):
+            failures.append(functions)
+        else:
+            yield from ((file, function) for function in functions)
+    notes += [f"{SKIPPED}{failure}." for failure in failures[:5]]
+    if len(failures) > 5:
+        notes.append(f"{SKIPPED}{len(failures) - 5} more files that could not be read.")
+
+
+def language_functions(
+    folder: Path, language: str | None, notes: list[str], monitor: Monitor, stripped: bool
+) -> tuple[str, Iterator[tuple[Path, SourceFunction]]]:
+    """A language, by default the one that most of the folder's code is in, and the functions in it."""
+    kinds = file_kinds(folder, headers_are_c=language == "c")
+    counts = Counter(kind for kind in kinds.values() if kind in LANGUAGES)
+    chosen = language or max(counts, key=counts.__getitem__, default=None)
+    if chosen is None or not counts[chosen]:
+        found = f"; its files are {count_kinds(kinds.values())}" if kinds else ""
+        raise InputError(f"{folder}: no train file, and no {chosen or 'supported'} source files{found}")
+    if language is None and 2 * counts[chosen] <= len(kinds):
+        raise InputError(
+            f"{folder}: its files are {count_kinds(kinds.values())}, so most would be passed over; "
+            f"choose one language with --language, among {', '.join(counts)}"
+        )
+    return chosen, folder_functions(folder, kinds, chosen, notes, monitor, stripped)

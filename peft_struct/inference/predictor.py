@@ -1,0 +1,124 @@
+"""A trained adapter, loaded once and applied to any number of inputs."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from peft_struct.errors import InputError
+from peft_struct.progress import Monitor
+from peft_struct.tasks import Input, Task
+from peft_struct.tasks.inputs import prepare_input
+from peft_struct.training.adapter import Card, load_trained
+from peft_struct.training.evaluation import Evaluator
+from peft_struct.training.methods import METHODS
+from peft_struct.training.precision import move_to_device, resolve_precision
+from peft_struct.training.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """
+    Attributes:
+        name: Where the input came from: a file and line, or its place in the list that was given.
+        source, second: The input as the model got it.
+        prediction: Text, a class's name, a list of labels' names, or a score.
+        cut: Whether the model saw only the start of the input.
+        unfinished: Whether the output stopped at the target length.
+        probability: The model's for its class, or for each of its labels. None for text and scores.
+    """
+
+    name: str
+    source: str
+    second: str | None
+    prediction: Any
+    cut: bool
+    unfinished: bool = False
+    probability: float | list[float] | None = None
+
+
+class Predictor:
+    """What `load_predictor` returns."""
+
+    def __init__(self, evaluator: Evaluator) -> None:
+        self._evaluator = evaluator
+        self.task: Task = evaluator.task
+
+    def __call__(self, inputs: Iterable[str | Sequence[str]]) -> list[Prediction]:
+        """A prediction for each string, or in a pair task for each two. They are prepared as in training."""
+        if isinstance(inputs, str):
+            raise InputError("a predictor takes a list of strings; put a single one in a list")
+        items = []
+        for number, given in enumerate(inputs):
+            texts: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+            if len(texts) != 1 + self.task.paired or not all(isinstance(text, str) for text in texts):
+                raise InputError(
+                    f"input {number} is not {'a pair of strings' if self.task.paired else 'a string'}"
+                )
+            items.append(prepare_input(self.task, Input(str(number), *texts)))
+        return list(self.stream(items))
+
+    def stream(self, items: Iterable[Input]) -> Iterator[Prediction]:
+        """Predict for prepared inputs, in their order, some batches at a time.
+
+        Under a launcher, the first rank alone reads `items`, and every rank gets all the predictions.
+        """
+        evaluator, task, remaining = self._evaluator, self.task, iter(items)
+        while window := evaluator.ranks.first(lambda: list(islice(remaining, evaluator.window))):
+            rows = list(map(evaluator.encode, window))
+            for item, row, output in zip(
+                window, rows, evaluator.outputs(rows, Monitor(quiet=True)), strict=True
+            ):
+                shown = task.behaviour.show(output.value, task)
+                yield Prediction(
+                    item.name, item.source, item.second, shown, row.cut, output.unfinished, output.probability
+                )
+
+
+def load_predictor(
+    folder: str | Path,
+    *,
+    backbone: str | Path | None = None,
+    beams: int | None = None,
+    batch_size: int | None = None,
+    precision: str = "auto",
+    device: str = "auto",
+    force: bool = False,
+) -> Predictor:
+    """Load an adapter from `train`, or one run of `bench`. Call the result with a list of strings.
+
+    Args:
+        backbone: Where the adapter's backbone is, if it has moved.
+        beams, batch_size: By default, as suits the settings of training.
+        precision: `auto` is float32 for an adapter that was trained so, and otherwise the hardware's best.
+        device: `cpu`, `cuda`, `mps`, or `auto` for the accelerator if there is one.
+        force: Load it even though it did no better on validation rows than an answer that needs no model.
+
+    Raises:
+        InputError: The folder is damaged, its training failed or has not finished, or the backbone differs.
+    """
+    folder, ranks = Path(folder).expanduser(), Ranks(device)
+    card = Card.read(folder)
+    if (failure := (card.training or {}).get("failure")) and not force:
+        raise InputError(f"the training of {folder} failed: {failure}. To use it all the same, pass --force")
+    model, loaded = ranks.each(lambda: load_trained(folder, card, str(backbone or "")))
+    if precision == "auto" and card.settings["precision"] == "float32":
+        precision = "float32"
+    precision = resolve_precision(precision, ranks.device, loaded.model.name_or_path)
+    move_to_device(model, precision, ranks.device)
+    scrambled = card.method in METHODS and METHODS[card.method].graphs == "scrambled"
+    return Predictor(
+        Evaluator(
+            model=model.eval(),
+            codec=loaded.codec,
+            collator=replace(loaded.collator, scrambled=scrambled),
+            task=card.task,
+            reads_graphs=getattr(getattr(model, "active_peft_config", None), "graph", None) == "input",
+            precision=precision,
+            ranks=ranks,
+            beams=beams or card.settings["beams"],
+            trained_batch_size=card.settings["batch_size"] // card.settings["accumulation"],
+            batch_size=batch_size,
+        )
+    )

@@ -1,0 +1,141 @@
+"""What a kind of task must do, in the order in which a row meets it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from peft_struct.errors import InputError, RunError
+from peft_struct.tasks.records import Example, Task
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from peft_struct.backbones.codec import Codec
+    from peft_struct.data.tables import Record
+    from peft_struct.tasks.collation import Collator, Row
+
+# A row whose target is still its cell's text, after the file and line that it came from.
+Located = tuple[str, Example]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the user said about their table. Whatever is left open is read off the table."""
+
+    task: Task | None = None
+    kind: "Kind | None" = None
+    columns: Any = None
+    language: str | None = None
+    target_language: str | None = None
+    labels: tuple[str, ...] = ()
+
+
+class Output(NamedTuple):
+    """What the model made of one row. `value` has the form of `Example.target`."""
+
+    value: Any
+    probability: float | list[float] | None = None
+    unfinished: bool = False
+
+
+class Kind(ABC):
+    """The defaults suit a task head on the backbone, whose answer is a few numbers."""
+
+    name: str
+    metrics: tuple[str, ...]
+    answer_part = "label"  # the part of `--columns` that holds the answer
+    options: tuple[str, ...] = ()  # which of `labels` and `target_language` it takes
+    paired: bool | None = None  # whether a row has a second input; None leaves that to the table
+    writes_text = False  # if so, it has a target length and beams
+    problem_type: str  # transformers' name for the head's loss
+
+    # Reading
+
+    def cell(self, record: "Record", column: str) -> str:
+        """A table's answer as text."""
+        return record.text(column)
+
+    @abstractmethod
+    def new_task(
+        self, given: Description, train: Sequence[Located], others: Sequence[Located], name: str
+    ) -> Task:
+        """The task for a user's rows. `name` is their file's, for messages."""
+
+    @abstractmethod
+    def parse(self, text: str, task: Task, where: str) -> Any:
+        """An answer from its text, or empty text if it is missing."""
+
+    def show(self, value: Any, task: Task) -> Any:
+        """An answer as the user gets it."""
+        return value
+
+    def as_text(self, shown: Any) -> str:
+        """What `show` gave, as text that `parse` reads back."""
+        return str(shown)
+
+    def refuse_unused(self, given: Description, name: str) -> None:
+        for option in ("labels", "target_language"):
+            if getattr(given, option) and option not in self.options:
+                raise InputError(
+                    f"{name}: the task is {self.name}, which takes no --{option.replace('_', '-')}"
+                )
+
+    # Training
+
+    def task_type(self, config: Any) -> str:
+        """peft's name for how a backbone with this config does the task."""
+        return "SEQ_CLS"
+
+    def head_options(self, task: Task) -> dict[str, Any]:
+        """For `load_backbone`."""
+        return {"num_labels": len(task.labels) or 1, "problem_type": self.problem_type}
+
+    def encode(self, target: Any, codec: "Codec", task: Task) -> tuple[Any, bool]:
+        """An answer as the model's labels, and whether it had to be cut. Text may come as its tokens."""
+        return target, False
+
+    def collate(self, collator: "Collator", rows: Sequence["Row"]) -> dict[str, "Tensor"]:
+        """A batch with `labels`."""
+        return collator.with_labels(rows)
+
+    def loss(self, model: Any, batch: dict[str, "Tensor"]) -> "Tensor":
+        """The mean over the batch's `num_target_tokens`."""
+        return model(**batch, use_cache=False).loss.float()
+
+    @abstractmethod
+    def guessing_loss(self, task: Task, codec: "Codec") -> float:
+        """The loss of a model that knows nothing."""
+
+    # Predicting
+
+    def decode(
+        self, model: Any, batch: dict[str, "Tensor"], codec: "Codec", task: Task, beams: int
+    ) -> list[Output]:
+        """The answers for a batch without labels."""
+        logits = model(**batch, use_cache=False).logits.float()
+        if not logits.isfinite().all():
+            raise RunError("diverged: the model's outputs are not finite")
+        return self.read_logits(logits, task)
+
+    def read_logits(self, logits: "Tensor", task: Task) -> list[Output]:
+        """`logits` is (batch, outputs)."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def baseline(
+        self, task: Task, train: Sequence[Example], rows: Sequence[Example]
+    ) -> tuple[str, list[Any]]:
+        """The name of a way to answer without a model, and its answers for `rows`."""
+
+    def failure(
+        self, values: Sequence[Any], score: float, baseline: Callable[[], tuple[str, dict[str, float]]]
+    ) -> str | None:
+        """Why a model that gave these answers on validation rows is of no use, if it is.
+
+        `score` is its headline, and `baseline` gives the name and the scores of answering without a model.
+        """
+        if len(set(values)) == 1:
+            return "it gives one answer to every validation row"
+        name, scores = baseline()
+        return f"it is no better than {name}" if score <= next(iter(scores.values())) else None

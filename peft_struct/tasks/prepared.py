@@ -1,0 +1,186 @@
+"""A task's rows in the cache: first as text, then as a backbone's ids, then with their graphs.
+
+Each distinct text is worked on once, since BigCloneBench has 1.7 million pairs of 9,000 functions.
+"""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow
+
+from peft_struct.backbones.codec import Codec
+from peft_struct.data.cache import Write, cached, discard
+from peft_struct.data.workers import map_items
+from peft_struct.graph import table
+from peft_struct.progress import Monitor
+from peft_struct.tasks.collation import Row, encode_row
+from peft_struct.tasks.inspection import audit
+from peft_struct.tasks.records import Example, Task, TaskData
+
+SPLITS = ("train", "validation", "test")
+_NUMBER, _NUMBERS = pyarrow.int32(), pyarrow.large_list(pyarrow.int32())
+# The first three are places in the table of texts, or -1. An answer that is no text is `value`, as JSON.
+_ROW_COLUMNS = {"source": _NUMBER, "second": _NUMBER, "target": _NUMBER, "value": pyarrow.string()}
+_TOKENIZED_AT_ONCE = 1000
+
+
+class Lazy(Sequence[Any]):
+    """A sequence whose items are made when they are asked for."""
+
+    def __init__(self, length: int, make: Callable[[int], Any]) -> None:
+        self._numbers, self._make = range(length), make
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        number = self._numbers[index]
+        return list(map(self._make, number)) if isinstance(number, range) else self._make(number)
+
+
+class StoredRows:
+    """What `load` returns, read from the cache if it has `key`. `audit` is that of the rows."""
+
+    def __init__(self, key: object, load: Callable[[], TaskData], monitor: Monitor) -> None:
+        entry = cached("rows", key, lambda write: _store(load(), write, monitor))
+        facts, self._tables, self._monitor = entry.facts, entry.tables, monitor
+        self._folders = [entry.folder]
+        self._places = {
+            split: np.stack(
+                [entry.tables[split][name].to_numpy() for name in ("source", "second", "target")], 1
+            )
+            for split in SPLITS
+        }
+        column = entry.tables["texts"]["text"]
+        self._texts = Lazy(len(column), lambda place: column[place].as_py())
+        self._input_texts: int = facts["input_texts"]
+        self.audit: dict[str, Any] = facts["audit"]
+        splits = (Lazy(len(self._places[split]), partial(self._example, split)) for split in SPLITS)
+        self.data = TaskData(Task.from_dict(facts["task"]), *splits, *facts["details"])  # type: ignore[arg-type]
+
+    def _parts(self, split: str, texts: Sequence[Any], number: int) -> tuple[list[int], Any]:
+        """The places of a row's inputs, and its answer. One that is text is taken from `texts`."""
+        *inputs, target = self._places[split][number].tolist()
+        answer = texts[target] if target >= 0 else json.loads(self._tables[split]["value"][number].as_py())
+        return [place for place in inputs if place >= 0], tuple(answer) if target < 0 and isinstance(
+            answer, list
+        ) else answer
+
+    def _example(self, split: str, number: int) -> Example:
+        inputs, answer = self._parts(split, self._texts, number)
+        return Example(self._texts[inputs[0]], answer, *(self._texts[place] for place in inputs[1:]))
+
+    def encode(self, codec: Codec, task: Task) -> "EncodedRows":
+        key = ["ids", self.data.hashes, codec.fingerprint(), asdict(task)]
+        entry = cached("rows", key, partial(self._tokenize, codec, task))
+        self._folders.append(entry.folder)
+        column = entry.tables["ids"]["ids"]
+        ids = Lazy(len(column), lambda place: column[place].values.to_numpy().tolist())
+        return EncodedRows(self, codec, task, ids, entry.tables["lengths"]["length"].to_numpy(), entry.facts)
+
+    def _tokenize(self, codec: Codec, task: Task, write: Write) -> dict[str, Any]:
+        longest = max(task.source_length, task.target_length) + 1  # one more shows that a text is cut
+        targets = {int(place) for places in self._places.values() for place in places[:, 2]}
+        ids: list[np.ndarray] = []
+        unwritable = set()
+        with self._monitor.bar("tokenizing", len(self._texts)) as update:
+            for start in range(0, len(self._texts), _TOKENIZED_AT_ONCE):
+                texts = self._texts[start : start + _TOKENIZED_AT_ONCE]
+                for place, (text, tokens) in enumerate(zip(texts, codec.tokenize(texts), strict=True), start):
+                    ids.append(np.array(tokens[:longest], dtype=np.int32))
+                    if place in targets and not codec.can_write(text, task.target_language, tokens):
+                        unwritable.add(place)
+                update(len(ids), "")
+        write("ids", {"ids": _NUMBERS}, zip(ids))
+        encoded = EncodedRows(
+            self, codec, task, Lazy(len(ids), lambda place: ids[place].tolist()), np.empty(0), {}
+        )
+        measured = {
+            split: np.array(
+                [(len(row.source) + row.num_target_tokens, row.cut) for row in encoded.rows(split)]
+            ).reshape(-1, 2)
+            for split in SPLITS
+        }
+        write("lengths", {"length": _NUMBER}, zip(measured["train"][:, 0].tolist()))
+        return {
+            "cut": {split: int(measured[split][:, 1].sum()) for split in SPLITS},
+            "unwritable_targets": {
+                split: int(np.isin(self._places[split][:, 2], list(unwritable)).sum()) for split in SPLITS
+            },
+        }
+
+    def graphs(self, codec: Codec, task: Task) -> Sequence[np.ndarray]:
+        """The graph of each text that is an input. It holds no text and no token ids."""
+
+        def build(write: Write) -> dict[str, Any]:
+            work = partial(_flat_graph, str(task.source_language), codec.tokenizer, task.source_length)
+            inputs = Lazy(self._input_texts, self._texts.__getitem__)
+            write(
+                "graphs", {"table": _NUMBERS}, zip(map_items(work, inputs, self._monitor, "building graphs"))
+            )
+            return {}
+
+        key = [self.data.hashes, codec.fingerprint(), task.source_language, task.source_length]
+        column = cached("graphs", key, build).tables["graphs"]["table"]
+        return Lazy(len(column), lambda place: column[place].values.to_numpy().reshape(-1, 4))
+
+    def discard(self) -> None:
+        """Remove the texts and ids from the cache."""
+        for folder in self._folders:
+            discard(folder)
+
+
+class EncodedRows:
+    """`lengths` has each training row's tokens, and `counts` the rows that are cut or cannot be written."""
+
+    def __init__(
+        self,
+        stored: StoredRows,
+        codec: Codec,
+        task: Task,
+        ids: Sequence[list[int]],
+        lengths: np.ndarray,
+        counts: dict[str, Any],
+    ) -> None:
+        self._stored, self._codec, self._task, self._ids = stored, codec, task, ids
+        self.lengths, self.counts = lengths, counts
+
+    def rows(self, split: str, graphs: Sequence[np.ndarray] = ()) -> Sequence[Row]:
+        """A split's rows with their answers, and with graphs if `StoredRows.graphs` are given."""
+
+        def row(number: int) -> Row:
+            places, answer = self._stored._parts(split, self._ids, number)
+            tables = [graphs[place] for place in places] if graphs else []
+            return encode_row(self._codec, self._task, [self._ids[place] for place in places], answer, tables)
+
+        return Lazy(len(self._stored.data.splits[split]), row)
+
+
+def _flat_graph(language: str, tokenizer: Any, subwords: int, code: str) -> np.ndarray:
+    return table.cut(table.table_of(code, language, tokenizer), subwords).ravel()
+
+
+def _store(data: TaskData, write: Write, monitor: Monitor) -> dict[str, Any]:
+    inputs = dict.fromkeys(text for rows in data.splits.values() for row in rows for text in row.inputs)
+    texts = inputs | dict.fromkeys(row.texts[-1] for rows in data.splits.values() for row in rows)
+    place: dict[Any, int] = {None: -1} | {text: number for number, text in enumerate(texts)}
+
+    def rows(split: str) -> Iterator[tuple[Any, ...]]:
+        for row in data.splits[split]:
+            answer = (place[row.target], "") if isinstance(row.target, str) else (-1, json.dumps(row.target))
+            yield place[row.source], place[row.second], *answer
+
+    write("texts", {"text": pyarrow.large_string()}, zip(texts))
+    for split in SPLITS:
+        write(split, _ROW_COLUMNS, rows(split))
+    details = [data.notes, data.hashes, data.official_test]
+    return {
+        "task": asdict(data.task),
+        "details": details,
+        "input_texts": len(inputs),
+        "audit": audit(data, monitor),
+    }

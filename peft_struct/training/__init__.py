@@ -1,0 +1,1 @@
+"""From prepared rows to a trained adapter. CAPS trains with the same parts."""

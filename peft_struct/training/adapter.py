@@ -1,0 +1,220 @@
+"""The adapter folder: trained weights, and a card with all else that prediction needs."""
+
+import io
+import re
+import warnings
+from contextlib import redirect_stderr
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftConfig, PeftModel, get_peft_model_state_dict
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+
+from peft_struct.backbones.checkpoints import public_name
+from peft_struct.backbones.families import head_modules
+from peft_struct.data.tables import column_digest
+from peft_struct.errors import InputError
+from peft_struct.storage import read_json, share_mode, staging, write_json
+from peft_struct.tasks import Task
+from peft_struct.tasks.kinds import KINDS
+from peft_struct.tasks.readers.columns import parse_columns
+from peft_struct.training.backbone import Backbone
+from peft_struct.training.methods import METHODS
+from peft_struct.training.settings import Settings
+
+CARD = "peft_struct.json"
+UNFINISHED = "unfinished"  # holds the checkpoint, and weights on their way into the adapter's folder
+FORMAT_VERSION = 2
+WEIGHTS = {
+    "head": "head.safetensors",
+    "everything": "model.safetensors",
+    "adapter": "adapter_model.safetensors",
+}
+
+
+@dataclass(frozen=True)
+class Card:
+    """`training` is None until the weights are whole: writing it is what finishes an adapter.
+
+    The folder may be published, so a card holds no path, and no name from the data but those of its classes.
+    """
+
+    backbone: str
+    backbone_fingerprint: str
+    task_type: str
+    task: Task
+    method: str
+    seed: int
+    learning_rate: float | None
+    settings: dict[str, Any]
+    data_hashes: dict[str, str]
+    training: dict[str, Any] | None = None
+    untuned: dict[str, float] | None = None  # from `train`: the backbone's own scores on the validation rows
+    format_version: int = FORMAT_VERSION
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / CARD, asdict(self))
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What tells this run from others with the same settings."""
+        return {"method": self.method, "seed": self.seed, "learning_rate": self.learning_rate}
+
+    @property
+    def trains(self) -> str:
+        return METHODS[self.method].trains if self.method in METHODS else "adapter"
+
+    @property
+    def language_codes(self) -> str | None:
+        """Version 1 gave every PLBART checkpoint the language tokens of plbart-base."""
+        return "base" if self.format_version == 1 else None
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        path = folder / CARD
+        if not path.is_file():
+            raise InputError(
+                f"{folder} has no {CARD}; pass a folder that `train` wrote, or one run of `bench`"
+            )
+        names = tuple(name for name in cls.__dataclass_fields__ if name != "untuned")
+        record = read_json(path, FORMAT_VERSION, names)
+        try:
+            card = cls(
+                **{
+                    **{name: record[name] for name in (*names, *record.keys() & {"untuned"})},
+                    "task": Task.from_dict(record["task"]),
+                }
+            )
+            Settings(**card.settings)
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged: its task or settings are incomplete ({error})") from error
+        if card.task.kind not in KINDS:
+            raise InputError(
+                f"{path} names the kind of task {card.task.kind!r}, which this release does not have"
+            )
+        if card.method not in METHODS and not re.search(r"-[0-9a-f]{6}$", card.method):  # a config's hash
+            raise InputError(f"{path} names the method {card.method!r}, which this release does not have")
+        return card
+
+
+def public_settings(settings: Settings) -> dict[str, Any]:
+    """Settings as a card holds them."""
+    columns = {part: column_digest(name) for part, name in parse_columns(settings.columns).items()}
+    return asdict(settings) | {
+        "backbone": public_name(settings.backbone),
+        "data": None,
+        "columns": columns or None,
+    }
+
+
+def head_parameters(model: torch.nn.Module) -> dict[str, torch.nn.Parameter]:
+    heads = head_modules(model)
+    return {
+        name: parameter for name, parameter in model.named_parameters() if name.partition(".")[0] in heads
+    }
+
+
+def save_weights(folder: Path, trains: str, model: Any, tokenizer: Any) -> int:
+    """Write what a method `trains` into the adapter's folder, and return its size in bytes."""
+    with staging(folder, folder / UNFINISHED / "weights") as scratch:
+        if trains == "adapter":
+            config = model.active_peft_config
+            if (name := public_name(config.base_model_name_or_path)) != config.base_model_name_or_path:
+                config.base_model_name_or_path = model.get_base_model().name_or_path = name
+                model.config.name_or_path = ""  # the Hub takes a card's base model only if it has that model
+            # The backbone's embeddings never change, and peft would ask the Hub whether they did.
+            model.save_pretrained(scratch, save_embedding_layers=False)
+        elif trains == "everything":
+            with redirect_stderr(io.StringIO()):  # transformers draws a bar of its own
+                model.save_pretrained(scratch)
+            tokenizer.save_pretrained(scratch)
+        elif head := head_parameters(model):
+            save_file({name: tensor.detach() for name, tensor in head.items()}, scratch / WEIGHTS[trains])
+    share_mode(folder / CARD)
+    return sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+
+
+def load_trained(
+    folder: Path, card: Card, backbone_name: str | None = None, backbone: Backbone | None = None
+) -> tuple[Any, Backbone]:
+    """The trained model on the CPU, with just the trained weights requiring gradients, and its backbone.
+
+    `backbone` is one that is loaded already, with the card's seed.
+    """
+    if card.training is None:
+        raise InputError(
+            f"the training of {folder} has not finished; run the same command again to resume it"
+        )
+    weights = folder / WEIGHTS[card.trains]
+    if card.trains == "everything":
+        backbone = Backbone.load(str(folder), card.task, card.task_type, card.seed)
+        return backbone.model, backbone
+    if card.training["trainable_parameters"]:
+        _require_whole(weights)  # lacking it, peft would turn to a pickle or to the Hub
+    name = backbone_name or card.backbone
+    backbone = backbone or Backbone.load(name, card.task, card.task_type, card.seed, card.language_codes)
+    if backbone.fingerprint() != card.backbone_fingerprint:
+        raise InputError(
+            f"{name} has other weights than the backbone that {folder} was trained on ({card.backbone}); "
+            "pass that one with --backbone"
+        )
+    if card.trains == "adapter":
+        model = _load_adapter(backbone.model, folder)
+    else:
+        model = backbone.model.requires_grad_(False)
+        head = head_parameters(model)
+        stored = load_file(weights) if head else {}
+        if stored.keys() != head.keys() or any(stored[name].shape != head[name].shape for name in head):
+            raise InputError(f"{weights} does not fit the task head of {name}")
+        for key, parameter in head.items():
+            parameter.copy_(stored[key]).requires_grad_()
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    # peft saves only the output of a prompt's encoder.
+    if trained != card.training["trainable_parameters"] and not hasattr(model, "prompt_encoder"):
+        raise InputError(f"{weights} is not the adapter that {CARD} describes: its size differs")
+    return model, backbone
+
+
+def _require_whole(weights: Path) -> None:
+    if not weights.is_file():
+        raise InputError(f"{weights} is missing")
+    try:
+        with safe_open(weights, framework="pt"):
+            pass
+    except SafetensorError as error:
+        raise InputError(f"{weights} is truncated or damaged: {error}") from error
+
+
+def _load_adapter(model: Any, folder: Path) -> PeftModel:
+    if not (folder / "adapter_config.json").is_file():
+        raise InputError(f"{folder / 'adapter_config.json'} is missing")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Found missing adapter keys")  # an error below
+            config = PeftConfig.from_pretrained(str(folder))
+            # Frozen weights would be rounded to half precision, which a graph network does not run in.
+            is_trainable = not config.is_prompt_learning
+            adapted = PeftModel.from_pretrained(
+                model, str(folder), is_trainable=is_trainable, torch_device="cpu"
+            )
+    except InputError:
+        raise
+    except KeyError as error:
+        raise InputError(
+            f"cannot load the adapter in {folder}: it lacks a tensor, "
+            f"or its method is not registered with peft ({error})"
+        ) from error
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"cannot load the adapter in {folder}: {' '.join(str(error).split())[:300]}"
+        ) from error
+    with safe_open(folder / WEIGHTS["adapter"], framework="pt") as file:
+        unfit = {*get_peft_model_state_dict(adapted, save_embedding_layers=False)} ^ {*file.offset_keys()}
+    if unfit:  # for its own methods peft only warns, and goes on with untrained weights
+        raise InputError(
+            f"the adapter in {folder} lacks {len(unfit)} tensors or has others, such as {min(unfit)}"
+        )
+    return adapted

@@ -1,0 +1,81 @@
+"""A pretrained model as the commands use it for one task."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from peft_struct.backbones.codec import Codec
+from peft_struct.backbones.families import head_modules
+from peft_struct.backbones.loading import load_backbone
+from peft_struct.tasks import Task
+from peft_struct.tasks.collation import Collator
+from peft_struct.training.memory import PeakMemory
+
+FINGERPRINT_VALUES = 64
+
+
+@dataclass
+class Backbone:
+    """`task` has its lengths lowered to the model's positions.
+
+    `random_state` is torch's after loading with `seed`, which the adapter's first weights are drawn from.
+    `resident_bytes` is what the loading took of the computer's memory.
+    """
+
+    model: Any
+    tokenizer: Any
+    task: Task
+    task_type: str
+    seed: int
+    random_state: torch.Tensor
+    resident_bytes: int
+
+    @classmethod
+    def load(
+        cls, name: str, task: Task, task_type: str, seed: int, language_codes: str | None = None
+    ) -> "Backbone":
+        """A layer that the checkpoint lacks, such as a head or BERT's pooler, is drawn from `seed`."""
+        with torch.random.fork_rng(devices=[]), PeakMemory(torch.device("cpu")) as memory:
+            torch.default_generator.manual_seed(seed)
+            model, tokenizer = load_backbone(
+                name,
+                task_type,
+                source_language=task.source_language,
+                target_language=task.target_language,
+                language_codes=language_codes,
+                **task.behaviour.head_options(task),
+            )
+            backbone = cls(model, tokenizer, task, task_type, seed, torch.get_rng_state(), memory.bytes)
+        source, target, room = task.source_length, task.target_length, backbone.codec.max_positions
+        if room is not None:
+            shared = task_type == "CAUSAL_LM"  # its source and target are one sequence
+            target = min(target, max(room // 2, room - source) if shared else room)
+            backbone.task = replace(
+                task, source_length=min(source, room - shared * target), target_length=target
+            )
+        return backbone
+
+    @cached_property
+    def codec(self) -> Codec:
+        return Codec(self.model.config, self.tokenizer, self.task_type)
+
+    @cached_property
+    def collator(self) -> Collator:
+        lengths = self.task.source_length, self.task.target_length
+        return Collator(self.tokenizer.pad_token_id, *lengths, decoder_only=self.task_type == "CAUSAL_LM")
+
+    def fingerprint(self) -> str:
+        """Tells checkpoints of one shape apart, by the first values of each pretrained matrix.
+
+        Names and order are left out, since releases of transformers change them.
+        """
+        fresh = head_modules(self.model)
+        samples = {
+            parameter.detach().flatten()[:FINGERPRINT_VALUES].numpy().tobytes()
+            for name, parameter in self.model.base_model.named_parameters()
+            if parameter.ndim == 2 and not {*fresh, "pooler"} & {*name.split(".")}
+        }
+        return hashlib.sha256(b"".join(sorted(samples))).hexdigest()[:16]

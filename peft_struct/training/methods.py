@@ -1,0 +1,129 @@
+"""The methods that `bench` and `train` know by name, and those that a user brings as a peft config."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import peft_struct
+from peft_struct.errors import InputError
+
+if TYPE_CHECKING:
+    from peft import PeftConfig
+
+    from peft_struct.tasks import Task
+
+# (model, peft task type, prefix length) to a peft config
+ConfigBuilder = Callable[[Any, str, int], Any]
+Strategy = Literal["cat", "random"]
+
+HEAD_RATE = 1e-3  # for a task head trained alone, and the most for one trained beside an adapter
+# When a task head first finds its signal in the graph, the graph network's gradient grows a thousandfold
+# within some steps. Adam's estimate of its size lags, so at the full rate the steps overshoot, and a run can
+# collapse to one answer.
+GRAPH_RATE_SHARE = 1 / 3
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    learning_rate: float
+    trains: Literal["head", "everything", "adapter"] = "adapter"
+    config: ConfigBuilder | None = None
+    retrieval: Strategy | None = None  # how the exemplar is picked, for a method that has one
+    graphs: Literal["true", "scrambled"] | None = None  # which graphs its batches carry, if any
+    classifier_rate: float | None = None  # under a task head, where `learning_rate` would be too high
+    aliases: tuple[str, ...] = ()  # other ways to name it in `--learning-rate`
+
+    def for_task(self, task: "Task") -> "Method":
+        """The method as it runs on a task. Input that is not code has no graph, so the exemplar stands in."""
+        if self.graphs is None or task.source_language is not None:
+            return self
+        if self.name != "pass-tuning-plus":
+            raise InputError(f"{self.name} needs each input's graph, and this task's inputs are not code")
+        return replace(self, config=_plus("exemplar"), retrieval="cat", graphs=None)
+
+    def default_rate(self, task: "Task") -> float:
+        return (None if task.behaviour.writes_text else self.classifier_rate) or self.learning_rate
+
+    def parameter_rate(self, parameter: str, rate: float, task: "Task") -> float:
+        """The learning rate of one parameter, in a run at `rate`."""
+        if ".modules_to_save." in parameter:  # a prefix needs a rate far above what suits a task head
+            return min(rate, HEAD_RATE)
+        in_graph_network = ".input_graph." in parameter and not parameter.endswith(".projection")
+        return rate * GRAPH_RATE_SHARE if in_graph_network and not task.behaviour.writes_text else rate
+
+
+def _pass_tuning(name: str, retrieval: Strategy = "cat", **options: Any) -> Method:
+    def config(model: Any, task: str, length: int) -> Any:
+        return peft_struct.PassTuningConfig(task_type=task, **{"num_virtual_tokens": length, **options})
+
+    return Method(name, 3e-3, config=config, retrieval=retrieval)
+
+
+def _plus(graph: str) -> ConfigBuilder:
+    return lambda model, task, length: peft_struct.plus_config(
+        model, task, graph=graph, num_virtual_tokens=length
+    )
+
+
+def _prefix(model: Any, task: str, length: int) -> Any:
+    return peft_struct.DeepPrefixConfig(task_type=task, num_virtual_tokens=length)
+
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("none", HEAD_RATE, trains="head"),
+        Method("full", 1e-4, trains="everything"),
+        Method("bitfit", 3e-3, config=lambda _, task, __: peft_struct.BitFitConfig(task_type=task)),
+        Method("adapter", 3e-3, config=lambda _, task, __: peft_struct.BottleneckConfig(task_type=task)),
+        Method("prefix", 1e-1, config=_prefix),
+        Method(
+            "lora",
+            3e-3,
+            config=lambda model, task, _: peft_struct.lora_config(model, task),
+            classifier_rate=1e-3,
+        ),
+        _pass_tuning("pass-tuning"),
+        Method("pass-tuning-plus", 3e-3, config=_plus("input"), graphs="true", classifier_rate=1e-3),
+        Method(
+            "pass-tuning-plus-scrambled",
+            3e-3,
+            config=_plus("input"),
+            graphs="scrambled",
+            classifier_rate=1e-3,
+        ),
+        _pass_tuning("pass-tuning-64", num_virtual_tokens=64),
+        _pass_tuning("pass-tuning-gcn", gnn="gcn"),
+        _pass_tuning("pass-tuning-random", retrieval="random"),
+        _pass_tuning("pass-tuning-tokens", graph="tokens"),
+    )
+}
+
+
+def spelling(name: str) -> str:
+    """A method's name without the differences that people make in typing it."""
+    return name.strip().lower().replace("_", "-")
+
+
+def resolve_methods(given: "Iterable[str | os.PathLike[str] | PeftConfig]") -> list[Method]:
+    """Each method once, from its name, the path of a peft config, or such a config."""
+    stripped = (each.strip() if isinstance(each, str) else each for each in given)
+    methods = [_resolve(each) for each in stripped if each != ""]
+    if not methods:
+        raise InputError(f"no method given; choose from {', '.join(METHODS)}")
+    return list({method.name: method for method in methods}.values())
+
+
+def _resolve(given: Any) -> Method:
+    if isinstance(given, str) and spelling(given) in METHODS:
+        return METHODS[spelling(given)]
+    if isinstance(given, str) and not (given.lower().endswith(".json") or Path(given).exists()):
+        raise InputError(
+            f"unknown method {given!r}; choose from {', '.join(METHODS)}, or give a peft config's JSON file"
+        )
+    from peft_struct.training.own_methods import own_method
+
+    return Method(**own_method(given))

@@ -1,0 +1,289 @@
+"""Training one adapter into a folder: the `train` command, and the first half of each `bench` run."""
+
+import math
+import random
+import shutil
+from dataclasses import replace
+from functools import cache, cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import torch
+from peft import get_peft_model
+
+from peft_struct.backbones.checkpoints import public_name, remember
+from peft_struct.progress import Monitor
+from peft_struct.retrieval import initialize_prefix
+from peft_struct.storage import require_same, require_same_inputs
+from peft_struct.training.adapter import (
+    CARD,
+    UNFINISHED,
+    Card,
+    head_parameters,
+    load_trained,
+    public_settings,
+    save_weights,
+)
+from peft_struct.training.backbone import Backbone
+from peft_struct.training.batch_order import training_batches
+from peft_struct.training.checkpoint import History
+from peft_struct.training.evaluation import Evaluator, score_values
+from peft_struct.training.experiment import Experiment
+from peft_struct.training.hardware import versions
+from peft_struct.training.memory import PeakMemory
+from peft_struct.training.methods import METHODS, Method
+from peft_struct.training.precision import move_to_device
+from peft_struct.training.settings import PROTOCOL, Settings
+from peft_struct.training.trainer import DivergedError, Job, ResumableTrainer, trainable_parameters
+
+CURVE_POINTS = 100
+
+
+class Run:
+    """One method with one seed and rate. Making one claims the folder, or finds the same run in it.
+
+    `logs` is the folder for trackers, whose files name paths and so lie outside the adapter's.
+    """
+
+    def __init__(
+        self, experiment: Experiment, method: Method, seed: int, rate: float | None, folder: Path, logs: Path
+    ) -> None:
+        self._experiment, self._method, self._folder, self._logs = experiment, method, folder, logs
+        self._ranks, self._monitor = experiment.runtime.ranks, experiment.runtime.monitor
+        self._model: Any = None
+        self._memory: PeakMemory | None = None
+        wanted = Card(
+            backbone=public_name(experiment.settings.backbone),
+            backbone_fingerprint=experiment.fingerprint,
+            task_type=experiment.task_type,
+            task=experiment.task,
+            method=method.name,
+            seed=seed,
+            learning_rate=rate,
+            settings=public_settings(experiment.settings),
+            data_hashes=experiment.data.hashes,
+        )
+        self.card = self._ranks.first(lambda: self._begin(wanted))
+
+    @cached_property
+    def _backbone(self) -> Backbone:
+        backbone = self._ranks.each(lambda: self._experiment.backbone(self.card.seed))
+        # From here on, and not from the run's start, since the first run's backbone was loaded before it.
+        self._memory = PeakMemory(self._ranks.device, backbone.resident_bytes).start()
+        return backbone
+
+    def peak_memory_bytes(self) -> int:
+        """The most that any rank has used for this run, in this process."""
+        return max(self._ranks.gather(self._memory.bytes if self._memory else 0))
+
+    def _begin(self, wanted: Card) -> Card:
+        folder = self._folder
+        remember(self._experiment.settings.backbone)
+        if (folder / CARD).exists():
+            card = Card.read(folder)
+            stored = {
+                name: value
+                for name, value in public_settings(Settings(**card.settings)).items()
+                if name in card.settings
+            }
+            require_same(folder, stored | card.identity, wanted.settings | wanted.identity)
+            require_same_inputs(
+                folder,
+                (card.data_hashes, wanted.data_hashes),
+                (card.backbone_fingerprint, wanted.backbone_fingerprint),
+            )
+            if card.training is not None:
+                return card
+            if card.format_version == 1 and self._method.retrieval:
+                shutil.rmtree(
+                    folder / UNFINISHED, ignore_errors=True
+                )  # its weights fit an exemplar with names
+            wanted = replace(wanted, untuned=card.untuned)
+        folder.mkdir(parents=True, exist_ok=True)
+        wanted.write(folder)
+        (folder / UNFINISHED).mkdir(exist_ok=True)
+        return wanted
+
+    def score_untuned(self) -> dict[str, float] | None:
+        """The backbone's scores on the validation split. After training, only those on record."""
+        if self.card.untuned is None and self.card.training is None:
+            experiment, none = self._experiment, METHODS["none"]
+            evaluator = experiment.evaluator(self._backbone.model.to(self._ranks.device), none)
+            outputs = evaluator.outputs(experiment.rows("validation", none), self._monitor)
+            scores = score_values(
+                experiment.task, [each.value for each in outputs], experiment.data.validation
+            )
+            self.card = replace(self.card, untuned=scores)
+            self._ranks.first(lambda: self.card.write(self._folder))
+        return self.card.untuned
+
+    def train(self) -> dict[str, Any]:
+        """Train the adapter, or resume it. Returns its card's `training`."""
+        if self.card.training is None:
+            try:
+                self._train()
+            except DivergedError:
+                self._ranks.first(self._abandon)
+                raise
+        self._ranks.first(lambda: shutil.rmtree(self._folder / UNFINISHED, ignore_errors=True))
+        return dict(self.card.training or {})
+
+    def evaluator(self) -> Evaluator:
+        """For the trained model, which is loaded unless it was trained just now."""
+        settings = self._experiment.settings
+
+        def load() -> Any:
+            model, _ = load_trained(self._folder, self.card, settings.backbone, fresh)
+            move_to_device(model, settings.precision, self._ranks.device)
+            return model
+
+        if self._model is None:
+            fresh = (
+                None if self._method.trains == "everything" or self.card.language_codes else self._backbone
+            )
+            self._model = self._ranks.each(load)
+        return self._experiment.evaluator(self._model, self._method)
+
+    def _abandon(self) -> None:
+        """Leave the folder free for another learning rate."""
+        shutil.rmtree(self._folder / UNFINISHED)
+        (self._folder / CARD).unlink()
+
+    def _train(self) -> None:
+        experiment, ranks, history, failure = self._experiment, self._ranks, History(), None
+        self._model, facts = ranks.each(self._adapt)
+        ranks.each(lambda: move_to_device(self._model, experiment.settings.precision, ranks.device))
+        if self.card.learning_rate is not None and facts["trainable_parameters"]:
+            history = ResumableTrainer(self._model, self._job(), experiment.runtime, self._memory).run()
+            _require_convergence(
+                history.losses, experiment.task.behaviour.guessing_loss(experiment.task, experiment.codec)
+            )
+            failure = history.best["failure"]
+        peak = max(self.peak_memory_bytes(), *ranks.gather(history.peak_memory_bytes))
+        steps, timed = len(history.losses), len(history.losses) - history.untimed_steps
+        if 0 < steps < experiment.steps:
+            self._monitor.note(
+                f"{self._monitor.heading} stopped early, at step {steps:,} of {experiment.steps:,}"
+            )
+        window = max(1, -(-steps // CURVE_POINTS))
+        training = facts | {
+            "protocol": PROTOCOL,
+            "steps": steps,
+            "best_step": history.best["step"] if steps else None,
+            "failure": failure,
+            "peak_memory_bytes": peak,
+            "train_seconds": history.seconds,
+            "train_examples_per_second": timed * experiment.settings.batch_size / history.seconds
+            if timed
+            else None,
+            "loss_curve": [
+                [min(start + window, steps), round(fmean(history.losses[start : start + window]), 6)]
+                for start in range(0, steps, window)
+            ],
+            "validation_curve": [
+                [each["step"], each["score"], round(each["loss"], 6)] for each in history.validations
+            ],
+            "versions": versions(),
+        }
+
+        def finish() -> Card:
+            size = save_weights(self._folder, self._method.trains, self._model, self._backbone.tokenizer)
+            card = replace(self.card, training=training | {"adapter_bytes": size})
+            card.write(self._folder)
+            return card
+
+        self.card = ranks.first(finish)
+
+    def _adapt(self) -> tuple[Any, dict[str, Any]]:
+        """The model as it stands before the first step, and facts about it."""
+        experiment, method, backbone, facts = self._experiment, self._method, self._backbone, {}
+        model, settings = backbone.model, experiment.settings
+        random.seed(self.card.seed)
+        torch.manual_seed(self.card.seed)
+        torch.set_rng_state(backbone.random_state)
+        if method.config is not None:
+            config = method.config(model, experiment.task_type, settings.num_virtual_tokens)
+            for name, value in settings.sizes.get(method.name, {}).items():
+                setattr(config, name, value)
+            model = get_peft_model(model.cpu(), config)
+        elif method.trains == "head":
+            model.requires_grad_(False)
+            for parameter in head_parameters(model).values():
+                parameter.requires_grad_()
+        if method.retrieval is not None:
+            snippets, language = experiment.exemplars
+            self._monitor.note(
+                f"{self._monitor.heading} retrieves its exemplar from {len(snippets):,} snippets"
+            )
+            facts["exemplar_index"] = initialize_prefix(
+                model.to(self._ranks.device),
+                backbone.tokenizer,
+                snippets,
+                language,
+                strategy=method.retrieval,
+                seed=self.card.seed,
+            ).index
+        return model, facts | {
+            "trainable_parameters": sum(
+                parameter.numel() for parameter in trainable_parameters(model).values()
+            ),
+            "total_parameters": sum(parameter.numel() for parameter in model.parameters()),
+        }
+
+    def _job(self) -> Job:
+        experiment, method, card = self._experiment, self._method, self.card
+        settings, task, steps = experiment.settings, experiment.task, experiment.steps
+        rows, interval = (
+            experiment.rows("train", method),
+            settings.validation_interval(len(experiment.data.train)),
+        )
+        order = training_batches(
+            experiment.encoded.lengths, settings.batch_size, steps, card.seed, task.twins
+        )
+        evaluator = replace(experiment.evaluator(self._model, method), beams=1)
+        sample, examples = experiment.validation_sample(method)
+        baseline = cache(lambda: experiment.baseline(examples))
+
+        def validate(step: int) -> dict[str, Any] | None:
+            if step % interval and step < steps:
+                return None
+            values = [each.value for each in evaluator.outputs(sample, Monitor(quiet=True))]
+            headline, loss = task.metrics[0], evaluator.loss(sample)
+            if not math.isfinite(loss):
+                raise DivergedError(
+                    f"diverged at step {step}: the validation loss is not finite; lower --learning-rate"
+                )
+            score = score_values(task, values, examples, [headline])[headline]
+            self._monitor.note(
+                f"{self._monitor.heading} step {step:,}: validation {headline} {score:.2f}, loss {loss:.3f}"
+            )
+            failure = task.behaviour.failure(values, score, baseline)
+            return {"score": score, "loss": loss, "failure": failure}
+
+        return Job(
+            kind=task.behaviour,
+            collator=evaluator.collator,
+            batches=lambda step: [[rows[number] for number in order[step]]],
+            rate_of=lambda name: method.parameter_rate(name, card.learning_rate or 0, task),
+            after_step=validate,
+            steps=steps,
+            warmup=settings.warmup(steps),
+            accumulation=settings.accumulation,
+            precision=settings.precision,
+            seed=card.seed,
+            patience=settings.patience,
+            weight_decay=settings.weight_decay,
+            max_grad_norm=settings.max_grad_norm,
+            checkpoint=self._folder / UNFINISHED / "checkpoint.safetensors",
+            logs=self._logs,
+        )
+
+
+def _require_convergence(losses: list[float], guessing: float) -> None:
+    """Layer norms keep a ruined model's loss finite, so compare it with the start and with guessing."""
+    last = fmean(losses[-max(5, len(losses) // 10) :])
+    if len(losses) >= 10 and last > max(2 * losses[0], guessing):
+        raise DivergedError(
+            f"diverged: the loss rose from {losses[0]:.3g} to {last:.3g}; lower --learning-rate"
+        )
