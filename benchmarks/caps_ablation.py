@@ -30,7 +30,7 @@ PAPER_TASKS = ("defect", "translate:cs-java", "clone")
     "--bench",
     "benches",
     multiple=True,
-    default=[f"--task {task} --methods full --preset paper" for task in PAPER_TASKS],
+    default=[f"--task {task} --preset caps" for task in PAPER_TASKS],
     help="Options of `peft-struct bench`, in one string; repeatable. By default the paper's three tasks.",
 )
 def main(

@@ -85,6 +85,7 @@ def project(hub, tmp_path, monkeypatch):
     )
     files |= dict.fromkeys(["main.go", "out.txt", "gold.txt"], "func f(n int) int { return n }\n")
     files |= {"predictions.txt": "1\t0\n", "test.jsonl": '{"idx": 1, "target": 0, "func": "int f();"}\n'}
+    files["dora.json"] = '{"peft_type": "LORA", "use_dora": true, "r": 4}'
     files["reviews.csv"] = "patch,verdict\n" + "".join(f"int x = {n};,{n % 2}\n" for n in range(20))
     for language, code in (("python", FUNCTION.format(0)), ("java", JAVA)):
         files[f"codesearchnet/{language}/train.jsonl"] = json.dumps({"code": code, "language": language})
@@ -115,7 +116,7 @@ def test_the_commands_run(page, project):
         if (
             needs_the_hub(words)
             or any(word.startswith("CodeXGLUE/") for word in words)
-            or "-results" in page.name
+            or page.name == "benchmarks.md"
         ):
             assert program.get_command(None, words[1]).make_context(words[1], words[2:]).params
             continue
@@ -126,6 +127,26 @@ def test_the_commands_run(page, project):
             short = short[:-2]  # it is built already
         result = CliRunner().invoke(program, override(arguments + short), input=text, catch_exceptions=False)
         assert result.exit_code == 0, (words, result.output)
+
+
+@pytest.mark.parametrize(("number", "rows", "columns"), [(0, 12, 12), (1, 2, 8)])
+def test_the_papers_tables_come_out_of_their_commands(project, assets, monkeypatch, number, rows, columns):
+    monkeypatch.setattr("peft_struct.bench.benchmark.write_report", lambda folder, samples: None)
+    save_tiny("t5", "litecoder", seed=1)
+    words, _ = list(commands(ROOT / "docs" / "papers.md"))[number]
+    options = [*SHORT_RUN.split(), "--beams", "2", "--data", str(assets / "data")]
+    result = CliRunner().invoke(peft_struct.main, words[1:] + options, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    report = Path(words[words.index("--out") + 1], "report.md").read_text()
+    table = [line.split(" | ") for line in report.split("\n\n")[2].splitlines()[2:]]
+    assert [len(row) for row in table] == [4 + columns] * rows
+    assert all(0 <= float(cell.strip(" |")) <= 100 for row in table for cell in row[4:])
+
+
+def test_the_config_example_is_read(project):
+    Path("run.toml").write_text(blocks(ROOT / "docs" / "commands.md", "toml")[0])
+    shown = CliRunner().invoke(peft_struct.main, ["bench", "--config", "run.toml", "--dry-run"]).stdout
+    assert len(re.findall(r"min_steps +500", shown)) == 2
 
 
 @pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)

@@ -1,4 +1,4 @@
-"""The three targets of CAPS. docs/caps-targets.md states their formats."""
+"""The three targets of CAPS. docs/caps.md states their formats."""
 
 from collections.abc import Iterable
 

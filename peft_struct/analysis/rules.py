@@ -1,4 +1,4 @@
-"""What the analysis needs to know of a language. docs/code-graphs.md says how to add one."""
+"""What the analysis needs to know of a language. docs/extending.md says how to add one."""
 
 from __future__ import annotations
 
