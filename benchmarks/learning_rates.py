@@ -10,10 +10,10 @@ from pathlib import Path
 
 from peft_struct import Options
 from peft_struct.bench.plan import load_rows
+from peft_struct.errors import DivergedError
 from peft_struct.training.experiment import Experiment
 from peft_struct.training.methods import METHODS
 from peft_struct.training.run import Run
-from peft_struct.training.trainer import DivergedError
 
 RATES = {
     "pass-tuning": (3e-3, 1e-2, 3e-2),

@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """A run that diverged or failed. Under a launcher, it is raised on every rank at the same point."""
+
+
+class DivergedError(RunError):
+    """The run's weights are ruined, so there is nothing to resume."""

@@ -96,6 +96,13 @@ def load_plbart_tokenizer(
     return tokenizer
 
 
+def language_codes(tokenizer: Any) -> str | None:
+    """The `language_codes` that give this tokenizer, or None if it is not PLBART's."""
+    if not isinstance(tokenizer, PLBartTokenizer):
+        return None
+    return "none" if tokenizer.src_lang is None else tokenizer.language_codes
+
+
 def _token(tokenizer: PLBartTokenizer, language: str | None) -> str:
     if language is None:
         return "__en_XX__"

@@ -71,12 +71,13 @@ def run_benchmark(
     runtime = options.start(quiet)
     ranks = runtime.ranks
     settings, stored = ranks.each(lambda: load_rows(options, runtime))
-    plan = ranks.each(lambda: make_plan(options, settings, stored.data.task, methods, seeds, tune, out))
-    first_seed = next((seed for method, seed in plan.runs if (method, seed) not in plan.finished), 0)
-    experiment = ranks.each(
-        lambda: Experiment(settings, stored, list(plan.methods.values()), first_seed, runtime)
-    )
     with ExitStack() as held:
+        held.enter_context(stored.until_done(private=settings.data is not None))
+        plan = ranks.each(lambda: make_plan(options, settings, stored.data.task, methods, seeds, tune, out))
+        first_seed = next((seed for method, seed in plan.runs if (method, seed) not in plan.finished), 0)
+        experiment = ranks.each(
+            lambda: Experiment(settings, stored, list(plan.methods.values()), first_seed, runtime)
+        )
         ranks.first(lambda: held.enter_context(claim(plan.folder, RESULTS)))
         results = ranks.first(lambda: open_results(plan.folder, experiment, tune, plan.rates))
         experiment.announce()
@@ -87,8 +88,6 @@ def run_benchmark(
             for number, (method, seed) in enumerate(plan.runs, 1)
         ]
         ranks.first(lambda: write_report(plan.folder, samples=samples))
-    if all(run["status"] == "finished" for run in runs):
-        experiment.finish()
     return plan.folder, runs
 
 

@@ -63,13 +63,16 @@ def train_adapter(
         ranks.first(lambda: require_ours(Path(out).expanduser(), CARD))
     settings, stored = ranks.each(lambda: load_rows(options, runtime, needs_test=False))
     task, validation = stored.data.task, stored.data.validation
-    chosen = chosen.for_task(task)
-    rate = resolve_learning_rates(options, task, [chosen])[chosen.name]
-    folder = (
-        default_folder(settings, rate, f"{chosen.name}-seed{seed}") if out is None else Path(out).expanduser()
-    )
-    experiment = ranks.each(lambda: Experiment(settings, stored, [chosen], seed, runtime))
     with ExitStack() as held:
+        held.enter_context(stored.until_done(private=settings.data is not None))
+        chosen = chosen.for_task(task)
+        rate = resolve_learning_rates(options, task, [chosen])[chosen.name]
+        folder = (
+            default_folder(settings, rate, f"{chosen.name}-seed{seed}")
+            if out is None
+            else Path(out).expanduser()
+        )
+        experiment = ranks.each(lambda: Experiment(settings, stored, [chosen], seed, runtime))
         ranks.first(lambda: held.enter_context(claim(folder, CARD)))
         experiment.announce()
         run = Run(
@@ -91,7 +94,6 @@ def train_adapter(
     scores.beside = dict(
         [*([("the untuned model", untuned)] if untuned else []), experiment.baseline(validation)]
     )
-    experiment.finish()
     if training.get("failure"):
         raise FailedRunError(folder, scores, training["failure"])
     return folder, scores

@@ -8,7 +8,7 @@ import click
 
 from peft_struct.bench.layout import error_file
 from peft_struct.bench.settings import Options
-from peft_struct.cli.options import POSITIVE, launched, training_options
+from peft_struct.cli.options import POSITIVE, launched, make_options, training_options
 from peft_struct.training.methods import METHODS
 
 
@@ -37,7 +37,7 @@ def command(
         name: given.pop(name) for name in ("seeds", "tune", "rename", "samples", "out", "quiet")
     }
     run["methods"] = None if methods is None else methods.split(",")
-    options = Options(backbone=backbone[0], task=task[0] if task else None, **given)
+    options = make_options(backbone=backbone[0], task=task[0] if task else None, **given)
     with launched() as prints:
         from peft_struct.bench.benchmark import run_benchmark
         from peft_struct.bench.grid import grid_cells, run_grid

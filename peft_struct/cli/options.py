@@ -6,12 +6,15 @@ from contextlib import contextmanager
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from peft_struct.bench.presets import PRESETS
+from peft_struct.bench.settings import Options
 from peft_struct.cli.config_file import config
 from peft_struct.errors import InputError, RunError
 from peft_struct.training.settings import DEVICES, PRECISIONS
 
+_BUDGETS = ("max_steps", "epochs")
 POSITIVE = click.IntRange(min=1)
 
 
@@ -140,6 +143,14 @@ def training_options(
         return function
 
     return decorate
+
+
+def make_options(**given: Any) -> Options:
+    """A budget on the command line replaces that of the config file, also one in the other unit."""
+    source_of = click.get_current_context().get_parameter_source
+    if ParameterSource.COMMANDLINE in map(source_of, _BUDGETS):
+        given |= {name: None for name in _BUDGETS if source_of(name) == ParameterSource.DEFAULT_MAP}
+    return Options(**given)
 
 
 @contextmanager

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from peft_struct.bench.settings import Options
-from peft_struct.cli.options import launched, training_options
+from peft_struct.cli.options import launched, make_options, training_options
 from peft_struct.training.methods import METHODS
 
 if TYPE_CHECKING:
@@ -25,7 +24,7 @@ def command(method: str | None, seed: int, out: str | None, quiet: bool, **given
 
     After an interruption the same command resumes.
     """
-    options = Options(**given)
+    options = make_options(**given)
     with launched() as prints:
         from peft_struct.bench.training import FailedRunError, train_adapter
 

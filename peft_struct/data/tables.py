@@ -80,6 +80,9 @@ class Record:
             raise InputError(f"{self.where}: column {column!r} holds half of a surrogate pair, not text")
         return text
 
+    def is_null(self, column: str) -> bool:
+        return self.cells.get(column_key(column)) is None
+
     def listed(self, column: str) -> list[str] | None:
         """The items of a cell that is a list, or None for any other."""
         value = self.cells.get(column_key(column))

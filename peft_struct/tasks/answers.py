@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from peft_struct.data.answer_lines import CODE_ID, PROSE_ID, Answer, has_header, read_answer_lines
-from peft_struct.data.labels import is_missing, parse_labels
+from peft_struct.data.labels import is_missing, is_number, is_truth_value, parse_labels
 from peft_struct.data.lines import pair_lines
 from peft_struct.data.tables import Record, Table, read_table, table_format
 from peft_struct.errors import InputError
@@ -77,6 +77,12 @@ def score_files(
             # A class that only the predictions have counts once, so the references decide which is rarer.
             seen = {answer.text.casefold() for answer in expected}
             new = {each.text: each for each in reversed(predicted) if each.text.casefold() not in seen}
+            coded = [text for text in new if is_number(text) or is_truth_value(text)]
+            if coded and not any(is_number(text) or is_truth_value(text) for text in seen):
+                raise InputError(
+                    f"{new[coded[0]].where}: {coded[0]!r} may be the index of a class "
+                    "that the references name; give the classes in order with --labels"
+                )
             located = [(each.where, Example("", each.text)) for each in (*expected, *new.values())]
             classes = kind.new_task(Description(), located, [], str(references)).labels
         rows = _parsed(pairs, [*predicted, *expected], Task("", kind.name, None, None, (), 0, 0, classes))

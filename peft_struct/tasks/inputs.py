@@ -251,6 +251,8 @@ def read_inputs(path: str | Path | None, task: Task, **options: Any) -> list[Inp
 
 
 def prepare_input(task: Task, item: Input) -> Input:
+    if re.search("[\ud800-\udfff]", item.source + (item.second or "")):
+        raise InputError(f"{item.name}: holds half of a surrogate pair, not text")
     try:
         return Input(
             item.name, prepare_source(task, item.source), item.second and prepare_source(task, item.second)

@@ -135,7 +135,10 @@ class DataRequest:
             return [path]
         folder = find_folder(benchmark, path) if benchmark else None
         listed = sorted(file for file in folder.iterdir() if file.is_file()) if folder else []
-        return [*listed, *tables_in(path), *(path / file for file in code_files(path))]
+        sources = (
+            [] if folder or (self._name != MISUSE_TASK and "train" in table_files(path)) else code_files(path)
+        )
+        return [*listed, *tables_in(path), *(path / file for file in sources)]
 
     def _describe(self) -> Description:
         name, columns, classes = self._name, parse_columns(self.columns), parse_labels(self.labels)

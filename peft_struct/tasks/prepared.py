@@ -5,6 +5,7 @@ Each distinct text is worked on once, since BigCloneBench has 1.7 million pairs 
 
 import json
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ import pyarrow
 from peft_struct.backbones.codec import Codec
 from peft_struct.data.cache import Write, cached, discard
 from peft_struct.data.workers import map_items
+from peft_struct.errors import DivergedError, InputError
 from peft_struct.graph import table
 from peft_struct.progress import Monitor
 from peft_struct.tasks.collation import Row, encode_row
@@ -66,9 +68,9 @@ class StoredRows:
         """The places of a row's inputs, and its answer. One that is text is taken from `texts`."""
         *inputs, target = self._places[split][number].tolist()
         answer = texts[target] if target >= 0 else json.loads(self._tables[split]["value"][number].as_py())
-        return [place for place in inputs if place >= 0], tuple(answer) if target < 0 and isinstance(
-            answer, list
-        ) else answer
+        if target < 0 and isinstance(answer, list):
+            answer = tuple(answer)
+        return [place for place in inputs if place >= 0], answer
 
     def _example(self, split: str, number: int) -> Example:
         inputs, answer = self._parts(split, self._texts, number)
@@ -128,10 +130,19 @@ class StoredRows:
         column = cached("graphs", key, build).tables["graphs"]["table"]
         return Lazy(len(column), lambda place: column[place].values.to_numpy().reshape(-1, 4))
 
-    def discard(self) -> None:
-        """Remove the texts and ids from the cache."""
-        for folder in self._folders:
-            discard(folder)
+    @contextmanager
+    def until_done(self, private: bool) -> Iterator[None]:
+        """Remove `private` texts and ids from the cache after a command, unless it is one to be resumed."""
+        done = False
+        try:
+            yield
+            done = True
+        except (InputError, DivergedError):
+            done = True
+            raise
+        finally:
+            for folder in self._folders if done and private else ():
+                discard(folder)
 
 
 class EncodedRows:

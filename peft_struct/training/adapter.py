@@ -28,6 +28,7 @@ from peft_struct.training.settings import Settings
 CARD = "peft_struct.json"
 UNFINISHED = "unfinished"  # holds the checkpoint, and weights on their way into the adapter's folder
 FORMAT_VERSION = 2
+_ADDED = {"untuned", "language_codes"}  # in version 2
 WEIGHTS = {
     "head": "head.safetensors",
     "everything": "model.safetensors",
@@ -53,6 +54,8 @@ class Card:
     data_hashes: dict[str, str]
     training: dict[str, Any] | None = None
     untuned: dict[str, float] | None = None  # from `train`: the backbone's own scores on the validation rows
+    # For PLBART. Version 1 has none, and gave every checkpoint the language tokens of plbart-base.
+    language_codes: str | None = "base"
     format_version: int = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
@@ -67,11 +70,6 @@ class Card:
     def trains(self) -> str:
         return METHODS[self.method].trains if self.method in METHODS else "adapter"
 
-    @property
-    def language_codes(self) -> str | None:
-        """Version 1 gave every PLBART checkpoint the language tokens of plbart-base."""
-        return "base" if self.format_version == 1 else None
-
     @classmethod
     def read(cls, folder: Path) -> "Card":
         path = folder / CARD
@@ -79,12 +77,12 @@ class Card:
             raise InputError(
                 f"{folder} has no {CARD}; pass a folder that `train` wrote, or one run of `bench`"
             )
-        names = tuple(name for name in cls.__dataclass_fields__ if name != "untuned")
+        names = tuple(name for name in cls.__dataclass_fields__ if name not in _ADDED)
         record = read_json(path, FORMAT_VERSION, names)
         try:
             card = cls(
                 **{
-                    **{name: record[name] for name in (*names, *record.keys() & {"untuned"})},
+                    **{name: record[name] for name in (*names, *record.keys() & _ADDED)},
                     "task": Task.from_dict(record["task"]),
                 }
             )
@@ -150,7 +148,7 @@ def load_trained(
         )
     weights = folder / WEIGHTS[card.trains]
     if card.trains == "everything":
-        backbone = Backbone.load(str(folder), card.task, card.task_type, card.seed)
+        backbone = Backbone.load(str(folder), card.task, card.task_type, card.seed, card.language_codes)
         return backbone.model, backbone
     if card.training["trainable_parameters"]:
         _require_whole(weights)  # lacking it, peft would turn to a pickle or to the Hub

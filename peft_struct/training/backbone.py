@@ -6,10 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import torch
+from transformers import MODEL_FOR_MASKED_LM_MAPPING
 
 from peft_struct.backbones.codec import Codec
 from peft_struct.backbones.families import head_modules
 from peft_struct.backbones.loading import load_backbone
+from peft_struct.backbones.roberta_seq2seq import RobertaSeq2Seq
+from peft_struct.errors import InputError
 from peft_struct.tasks import Task
 from peft_struct.tasks.collation import Collator
 from peft_struct.training.memory import PeakMemory
@@ -66,6 +69,21 @@ class Backbone:
     def collator(self) -> Collator:
         lengths = self.task.source_length, self.task.target_length
         return Collator(self.tokenizer.pad_token_id, *lengths, decoder_only=self.task_type == "CAUSAL_LM")
+
+    def require_room(self, method: str, tokens: int) -> None:
+        """Refuse one of peft's prompt methods where its `tokens` would break the model or not fit."""
+        config, task, room = self.model.config, self.task, self.codec.max_positions
+        reads_both_ways = type(config) in MODEL_FOR_MASKED_LM_MAPPING and not config.is_encoder_decoder
+        if isinstance(self.model, RobertaSeq2Seq) or (self.task_type == "SEQ_CLS" and not reads_both_ways):
+            raise InputError(
+                f"{method}: peft's prompt methods cannot serve {type(self.model).__name__}; use prefix"
+            )
+        lengths = task.source_length, task.target_length
+        if room and (excess := (sum if self.task_type == "CAUSAL_LM" else max)(lengths) + tokens - room) > 0:
+            raise InputError(
+                f"{method} takes {tokens} of the backbone's {room} positions; "
+                f"pass --source-length {task.source_length - excess}"
+            )
 
     def fingerprint(self) -> str:
         """Tells checkpoints of one shape apart, by the first values of each pretrained matrix.

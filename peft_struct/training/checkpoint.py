@@ -28,6 +28,7 @@ class History:
     seconds: float = 0.0  # of the timed steps
     untimed_steps: int = 0  # the first after each start, which pays for warming up the device
     peak_memory_bytes: int = 0
+    divergence: str | None = None  # what ended a run that has earlier weights to keep
     loss_scale: dict[str, Any] = field(default_factory=dict)  # the state of float16's scaler
 
     def add_step(self, loss: float, seconds: float, is_first: bool) -> None:

@@ -54,6 +54,9 @@ class Experiment:
         self._unused_backbone: Backbone | None = backbone
         self.task, self.codec, self._collator = backbone.task, backbone.codec, backbone.collator
         self.fingerprint, self._has_head = backbone.fingerprint(), bool(head_modules(backbone.model))
+        for method in methods:
+            if method.virtual_tokens:
+                backbone.require_room(method.name, method.virtual_tokens)
         self.encoded = stored.encode(self.codec, self.task)
         sizes = {split: len(rows) for split, rows in self.data.splits.items()}
         lost, total = sum(self.encoded.counts["unwritable_targets"].values()), sum(sizes.values())
@@ -68,6 +71,10 @@ class Experiment:
         )
         if asked.source_language is None and any(method.name == "pass-tuning-plus" for method in methods):
             notes.append("The inputs are not code, so pass-tuning-plus reads an exemplar's graph.")
+        if not asked.behaviour.writes_text and len({row.target for row in self.data.validation}) == 1:
+            notes.append(
+                "The validation rows all have one answer, so they cannot show whether training works."
+            )
         if self.task != asked:
             target = f" and {self.task.target_length} target" if self.task.target_length else ""
             notes.append(
@@ -127,11 +134,6 @@ class Experiment:
         """A way to answer without a model, and its scores on `examples`."""
         name, values = self.task.behaviour.baseline(self.task, self.data.train, examples)
         return name, score_values(self.task, values, examples)
-
-    def finish(self) -> None:
-        """Once nothing is left to resume, the cache keeps no copy of the user's own rows."""
-        if self.settings.data is not None:
-            self.runtime.ranks.first(self.stored.discard)
 
     def announce(self) -> None:
         """Say what is about to be trained on, and what was found in the rows."""

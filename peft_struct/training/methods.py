@@ -34,6 +34,7 @@ class Method:
     retrieval: Strategy | None = None  # how the exemplar is picked, for a method that has one
     graphs: Literal["true", "scrambled"] | None = None  # which graphs its batches carry, if any
     classifier_rate: float | None = None  # under a task head, where `learning_rate` would be too high
+    virtual_tokens: int = 0  # of one of peft's prompt methods, which take up positions
     aliases: tuple[str, ...] = ()  # other ways to name it in `--learning-rate`
 
     def for_task(self, task: "Task") -> "Method":

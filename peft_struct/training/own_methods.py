@@ -125,5 +125,6 @@ def own_method(given: Any) -> dict[str, Any]:
         "config": partial(_fitted, config),
         "retrieval": "cat" if graph not in (None, "input") else None,
         "graphs": "true" if graph == "input" else None,
+        "virtual_tokens": (config.num_virtual_tokens or 0) if config.is_prompt_learning else 0,
         "aliases": (label, *([os.fspath(given)] if isinstance(given, str | os.PathLike) else [])),
     }

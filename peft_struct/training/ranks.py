@@ -9,7 +9,7 @@ from accelerate import PartialState
 from accelerate.utils import gather_object, parse_flag_from_env
 from accelerate.utils.memory import should_reduce_batch_size
 
-from peft_struct.errors import InputError, RunError
+from peft_struct.errors import DivergedError, InputError, RunError
 
 T = TypeVar("T")
 
@@ -75,7 +75,9 @@ class Ranks:
 
     def share_failure(self, error: Exception | None) -> None:
         """Raise on every rank if any rank passes an error."""
-        kind = next((kind for kind in (InputError, OSError) if isinstance(error, kind)), RunError)
+        kind = next(
+            (kind for kind in (InputError, OSError, DivergedError) if isinstance(error, kind)), RunError
+        )
         for failure in self.gather(None if error is None else (kind, describe(error))):
             if failure is not None:
                 raise failure[0](failure[1]) from error

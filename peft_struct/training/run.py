@@ -4,7 +4,7 @@ import math
 import random
 import shutil
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,6 +13,8 @@ import torch
 from peft import get_peft_model
 
 from peft_struct.backbones.checkpoints import public_name, remember
+from peft_struct.backbones.plbart import language_codes
+from peft_struct.errors import DivergedError, InputError
 from peft_struct.progress import Monitor
 from peft_struct.retrieval import initialize_prefix
 from peft_struct.storage import require_same, require_same_inputs
@@ -35,7 +37,7 @@ from peft_struct.training.memory import PeakMemory
 from peft_struct.training.methods import METHODS, Method
 from peft_struct.training.precision import move_to_device
 from peft_struct.training.settings import PROTOCOL, Settings
-from peft_struct.training.trainer import DivergedError, Job, ResumableTrainer, trainable_parameters
+from peft_struct.training.trainer import Job, ResumableTrainer, trainable_parameters
 
 CURVE_POINTS = 100
 
@@ -51,6 +53,7 @@ class Run:
     ) -> None:
         self._experiment, self._method, self._folder, self._logs = experiment, method, folder, logs
         self._ranks, self._monitor = experiment.runtime.ranks, experiment.runtime.monitor
+        self._checkpoint = folder / UNFINISHED / "checkpoint.safetensors"
         self._model: Any = None
         self._memory: PeakMemory | None = None
         wanted = Card(
@@ -63,6 +66,7 @@ class Run:
             learning_rate=rate,
             settings=public_settings(experiment.settings),
             data_hashes=experiment.data.hashes,
+            language_codes=language_codes(experiment.codec.tokenizer),
         )
         self.card = self._ranks.first(lambda: self._begin(wanted))
 
@@ -94,6 +98,10 @@ class Run:
                 (card.backbone_fingerprint, wanted.backbone_fingerprint),
             )
             if card.training is not None:
+                if card.format_version == 1:
+                    self._monitor.note(
+                        f"{folder} is kept from an earlier release, so it is not fit to be published."
+                    )
                 return card
             if card.format_version == 1 and self._method.retrieval:
                 shutil.rmtree(
@@ -101,6 +109,7 @@ class Run:
                 )  # its weights fit an exemplar with names
             wanted = replace(wanted, untuned=card.untuned)
         folder.mkdir(parents=True, exist_ok=True)
+        (folder / "error.txt").unlink(missing_ok=True)  # where format version 1 kept a traceback
         wanted.write(folder)
         (folder / UNFINISHED).mkdir(exist_ok=True)
         return wanted
@@ -123,8 +132,9 @@ class Run:
         if self.card.training is None:
             try:
                 self._train()
-            except DivergedError:
-                self._ranks.first(self._abandon)
+            except (DivergedError, InputError) as error:
+                if isinstance(error, DivergedError) or not self._checkpoint.exists():
+                    self._ranks.first(self._abandon)
                 raise
         self._ranks.first(lambda: shutil.rmtree(self._folder / UNFINISHED, ignore_errors=True))
         return dict(self.card.training or {})
@@ -139,14 +149,13 @@ class Run:
             return model
 
         if self._model is None:
-            fresh = (
-                None if self._method.trains == "everything" or self.card.language_codes else self._backbone
-            )
+            same_tokens = self.card.language_codes == language_codes(self._experiment.codec.tokenizer)
+            fresh = self._backbone if same_tokens and self._method.trains != "everything" else None
             self._model = self._ranks.each(load)
         return self._experiment.evaluator(self._model, self._method)
 
     def _abandon(self) -> None:
-        """Leave the folder free for another learning rate."""
+        """Leave the folder free for another learning rate or config."""
         shutil.rmtree(self._folder / UNFINISHED)
         (self._folder / CARD).unlink()
 
@@ -156,13 +165,11 @@ class Run:
         ranks.each(lambda: move_to_device(self._model, experiment.settings.precision, ranks.device))
         if self.card.learning_rate is not None and facts["trainable_parameters"]:
             history = ResumableTrainer(self._model, self._job(), experiment.runtime, self._memory).run()
-            _require_convergence(
-                history.losses, experiment.task.behaviour.guessing_loss(experiment.task, experiment.codec)
-            )
+            _require_convergence(history, experiment.task.behaviour.ruined_loss(experiment.codec))
             failure = history.best["failure"]
         peak = max(self.peak_memory_bytes(), *ranks.gather(history.peak_memory_bytes))
         steps, timed = len(history.losses), len(history.losses) - history.untimed_steps
-        if 0 < steps < experiment.steps:
+        if 0 < steps < experiment.steps and not history.divergence:
             self._monitor.note(
                 f"{self._monitor.heading} stopped early, at step {steps:,} of {experiment.steps:,}"
             )
@@ -172,6 +179,7 @@ class Run:
             "steps": steps,
             "best_step": history.best["step"] if steps else None,
             "failure": failure,
+            "divergence": history.divergence,
             "peak_memory_bytes": peak,
             "train_seconds": history.seconds,
             "train_examples_per_second": timed * experiment.settings.batch_size / history.seconds
@@ -206,7 +214,12 @@ class Run:
             config = method.config(model, experiment.task_type, settings.num_virtual_tokens)
             for name, value in settings.sizes.get(method.name, {}).items():
                 setattr(config, name, value)
-            model = get_peft_model(model.cpu(), config)
+            try:
+                model = get_peft_model(model.cpu(), config)
+            except ValueError as error:
+                raise InputError(
+                    f"{method.name} does not fit this backbone: {' '.join(str(error).split())}"
+                ) from error
         elif method.trains == "head":
             model.requires_grad_(False)
             for parameter in head_parameters(model).values():
@@ -243,7 +256,8 @@ class Run:
         )
         evaluator = replace(experiment.evaluator(self._model, method), beams=1)
         sample, examples = experiment.validation_sample(method)
-        baseline = cache(lambda: experiment.baseline(examples))
+        baseline = experiment.baseline(examples)
+        can_judge = len({example.target for example in examples}) > 1
 
         def validate(step: int) -> dict[str, Any] | None:
             if step % interval and step < steps:
@@ -258,7 +272,7 @@ class Run:
             self._monitor.note(
                 f"{self._monitor.heading} step {step:,}: validation {headline} {score:.2f}, loss {loss:.3f}"
             )
-            failure = task.behaviour.failure(values, score, baseline)
+            failure = task.behaviour.failure(values, score, baseline) if can_judge else None
             return {"score": score, "loss": loss, "failure": failure}
 
         return Job(
@@ -275,15 +289,13 @@ class Run:
             patience=settings.patience,
             weight_decay=settings.weight_decay,
             max_grad_norm=settings.max_grad_norm,
-            checkpoint=self._folder / UNFINISHED / "checkpoint.safetensors",
+            checkpoint=self._checkpoint,
             logs=self._logs,
         )
 
 
-def _require_convergence(losses: list[float], guessing: float) -> None:
+def _require_convergence(history: History, ruined: float) -> None:
     """Layer norms keep a ruined model's loss finite, so compare it with the start and with guessing."""
-    last = fmean(losses[-max(5, len(losses) // 10) :])
-    if len(losses) >= 10 and last > max(2 * losses[0], guessing):
-        raise DivergedError(
-            f"diverged: the loss rose from {losses[0]:.3g} to {last:.3g}; lower --learning-rate"
-        )
+    first, kept = history.losses[0], history.best["loss"]
+    if kept > max(2 * first, ruined):
+        raise DivergedError(f"diverged: the loss rose from {first:.3g} to {kept:.3g}; lower --learning-rate")

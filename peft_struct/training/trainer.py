@@ -13,7 +13,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from peft_struct.errors import RunError
+from peft_struct.errors import DivergedError
 from peft_struct.methods.upstream import enable_checkpointing
 from peft_struct.tasks.collation import Collator, Row
 from peft_struct.tasks.kinds import Kind
@@ -22,10 +22,6 @@ from peft_struct.training.loss_scaling import LossScaling
 from peft_struct.training.memory import PeakMemory
 from peft_struct.training.precision import autocast
 from peft_struct.training.runtime import Runtime
-
-
-class DivergedError(RunError):
-    """The run's weights are ruined, so there is nothing to resume."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -136,7 +132,7 @@ class ResumableTrainer(transformers.Trainer):
         self.remove_callback(transformers.PrinterCallback)
 
     def run(self) -> History:
-        """Train to the last step or an early stop. The model is left with the best weights."""
+        """Train to the last step, an early stop or a divergence. The model is left with the best weights."""
         monitor = self.runtime.monitor
         if self.start:
             monitor.note(f"{monitor.heading} resumes after step {self.start} of {self.job.steps}".strip())
@@ -144,12 +140,19 @@ class ResumableTrainer(transformers.Trainer):
         try:
             with monitor.bar("training", self.job.steps, self.start) as self._show_progress:
                 self.train()
+            if not all(parameter.isfinite().all() for parameter in self._weights.values()):
+                raise DivergedError(
+                    "diverged at the last step: the weights are not finite; lower --learning-rate"
+                )
+        except DivergedError as error:
+            if not self._best:
+                raise
+            self.history.divergence = str(error)
+            monitor.note(
+                f"{monitor.heading} {error}. The weights of step {self.history.best['step']} are kept."
+            )
         finally:
             self.accelerator.free_memory()
-        if not all(parameter.isfinite().all() for parameter in self._weights.values()):
-            raise DivergedError(
-                "diverged at the last step: the weights are not finite; lower --learning-rate"
-            )
         with torch.no_grad():
             for name, weights in self._best.items():
                 self._weights[name].copy_(weights)

@@ -102,3 +102,9 @@ def test_all_cores_give_the_rows_and_graphs_of_one(cli, interrupted, tmp_path, m
     cache.prune()
     cli(*interrupted[0])
     assert outcome(tmp_path / "out") == interrupted[1]
+
+
+def test_a_refused_command_leaves_no_row_behind(cli, interrupted):
+    cache.prune()
+    assert "other settings" in cli(*interrupted[0], "--learning-rate", 0.5, status=1).stderr
+    assert not any(entry.parent.name == "rows" for entry in cache.entry_sizes())

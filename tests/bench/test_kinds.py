@@ -125,6 +125,7 @@ def test_labels_may_be_listed_in_any_usual_way(tmp_path):
         (None, ["0.5", "1", "2.25"], "line 2: '0.5' reads like a score; choose with --task regression"),
         ("regression", ["1", "2", "1,500"], "line 4: the score '1,500' is not a number"),
         ("regression", ["1", "1", "1"], "at least two different scores"),
+        ("multilabel", ["[1, 0]", "[0, 1]"], "a 0 or 1 for each label"),
         ("multilabel", ["[1, 0, 1]", "[0, 0, 1]"], "line 2: .* list the names"),
     ],
 )
@@ -171,3 +172,34 @@ def test_memory_is_flat_at_ten_times_the_input(trained, tmp_path):
 def test_the_entry_points_are_exported():
     assert peft_struct.predict is peft_struct.bench.prediction.predict
     assert peft_struct.run_benchmark is peft_struct.bench.benchmark.run_benchmark
+
+
+def test_a_listed_label_stays_whole_and_a_null_is_missing(tmp_path):
+    cells = [["CWE-79: XSS, reflected"], ["read|write"], [], None] * 3
+    data = load_task(
+        data=write_table(
+            tmp_path / "a.jsonl", [{"code": f"f{n}", "label": cell} for n, cell in enumerate(cells)]
+        )
+    )
+    assert data.task.labels == ("CWE-79: XSS, reflected", "read|write")
+    assert sorted(row.target for row in all_rows(data)) == [()] * 3 + [(0,)] * 3 + [(1,)] * 3
+
+
+def test_an_outlier_among_the_scores_is_no_divergence(cli, tiny, tmp_path, no_report):
+    table = [{"code": f"f({n});", "label": 1000 * (n == 3) + n} for n in range(12)]
+    for split in ("train", "valid", "test"):
+        write_table(tmp_path / f"{split}.jsonl", table if split == "train" else table[2:4])
+    given = (
+        "--task",
+        "regression",
+        "--data",
+        tmp_path,
+        "--max-steps",
+        12,
+        "--batch-size",
+        1,
+        "--methods",
+        "none",
+    )
+    cli("bench", "--backbone", tiny("roberta"), *given, "--out", tmp_path / "out")
+    assert results(tmp_path / "out")["runs"][0]["validation_curve"][-1][2] > 2

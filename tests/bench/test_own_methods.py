@@ -136,3 +136,33 @@ def test_a_bad_config_is_refused_before_anything_is_written(cli, short, tmp_path
         ).stderr
     )
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "cause"),
+    [
+        ("roberta", {"peft_type": "LORA", "target_modules": ["q_proj"]}, "does not fit this backbone"),
+        ("roberta", {"peft_type": "PREFIX_TUNING", "num_virtual_tokens": 4}, "--source-length 508"),
+        (
+            "t5",
+            {"peft_type": "PROMPT_TUNING", "num_virtual_tokens": 4},
+            "cannot serve T5ForSequenceClassification",
+        ),
+    ],
+)
+def test_a_config_that_does_not_fit_is_one_line_and_leaves_the_folder_free(
+    cli, short, tiny, tables, tmp_path, family, settings, cause
+):
+    given = (
+        "--backbone",
+        tiny(family),
+        "--data",
+        tables["classification"],
+        "--out",
+        tmp_path / "out",
+        "--quiet",
+    )
+    path = write(tmp_path / "a.json", json.dumps(settings))
+    [message] = cli("train", *short, *given, "--method", path, status=1).stderr.splitlines()
+    assert cause in message
+    assert not (tmp_path / "out" / "peft_struct.json").exists()

@@ -6,6 +6,7 @@ from peft import AutoPeftModelForSeq2SeqLM
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForSeq2SeqLM
 
+from peft_struct import load_predictor
 from peft_struct.backbones.checkpoints import locate
 from peft_struct.bench.prediction import predict
 from peft_struct.bench.settings import Options
@@ -249,3 +250,15 @@ def test_python_targets_are_refused_for_a_tokenizer_that_drops_line_breaks(cli, 
         "cannot write 9 of the 9"
         in cli("train", *short, "--backbone", tiny("plbart"), *options, status=1).stderr
     )
+
+
+def test_plbarts_language_tokens_do_not_follow_a_folders_name(cli, short, tiny, tmp_path):
+    named = shutil.copytree(tiny("plbart"), tmp_path / "plbart-java-cs")
+    for backbone, other in ((named, tiny("plbart")), (tiny("plbart"), named)):
+        out = tmp_path / f"from-{backbone.name}"
+        cli("train", *short, "--backbone", backbone, "--method", "lora", "--out", out)
+        tokens = [
+            load_predictor(out, backbone=each)._evaluator.codec.source_frame for each in (backbone, other)
+        ]
+        assert tokens[0] == tokens[1]
+        assert len(tokens[0][1]) == (1 if backbone == named else 2)

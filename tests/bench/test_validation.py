@@ -1,6 +1,7 @@
 """Validating during training, and what `train` says of its result."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -185,9 +186,35 @@ def test_a_config_file_gives_any_option_and_the_command_line_wins(cli, tmp_path)
     shown = [line.split() for line in cli("bench", "--config", path, "--batch-size", 5).stdout.splitlines()]
     for fact in ("min_steps 7", "batch_size 5", "lora 0 0.5", "bitfit 0 0.003"):
         assert shown.count(fact.split()) == 2
+    assert "epochs" in cli("bench", "--config", path, "--epochs", 2).stdout
     for text, cause in (
         ("steps = 1", "'steps' is not an option"),
         ("a b", "not TOML"),
         ("seeds = 1.5", "--seeds"),
     ):
         assert cause in cli("bench", "--backbone", "codet5", "--config", write(path, text), status=2).stderr
+
+
+def test_a_late_divergence_keeps_the_best_weights(cli, short, tmp_path, monkeypatch):
+    seen, finish = scripted(monkeypatch, [1.0, 5.0, 2.0]), trainer.ResumableTrainer._finish_step
+    monkeypatch.setattr(
+        trainer.ResumableTrainer,
+        "_finish_step",
+        lambda self, loss, norm: finish(self, float("nan") if 3 in seen else loss, norm),
+    )
+    result = cli("bench", *short, "--methods", "lora", "--max-steps", 6, "--eval-every", 1, "--out", tmp_path)
+    assert "it diverged, and step 2 is scored" in result.stdout
+    assert sorted(float(each.sum()) for each in weights(tmp_path / "lora-seed0").values()) == seen[2]
+
+
+def test_validation_rows_of_one_class_fail_no_run_and_a_report_marks_one_that_failed(
+    cli, short, tiny, tables, tmp_path
+):
+    data = shutil.copytree(tables["classification"], tmp_path / "data")
+    given = (*short, "--backbone", tiny("roberta"), "--data", data)
+    assert (
+        "lora, seed 0: it gives one answer"
+        in cli("bench", *given, "--methods", "lora", "--out", tmp_path / "a").stdout
+    )
+    write(data / "valid.jsonl", '{"source": "int f();", "label": "low"}')
+    assert "cannot show whether training works" in cli("train", *given, "--out", tmp_path / "b").stderr

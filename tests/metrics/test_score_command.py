@@ -230,3 +230,9 @@ def test_a_repeated_option_is_refused(run):
     result = run(PLAIN, PLAIN, ["--metrics", "bleu", "--metrics=exact_match"])
     assert result.exit_code == 2
     assert "--metrics takes one value, and was given 2 times" in result.stderr
+
+
+def test_indices_are_not_taken_for_further_classes(run):
+    files, options = ("1\n0\n0\n", "buggy\nclean\nclean\n"), ["--task", "classification", "--json"]
+    assert "--labels" in run(*files, options).stderr
+    assert scores(run(*files, [*options, "--labels", "clean,buggy"]))["accuracy"] == 100

@@ -236,3 +236,12 @@ def test_a_training_table_that_cannot_be_used_stops_the_run(tmp_path, name):
     write(tmp_path / "a.py", "x = 1")
     with pytest.raises(InputError, match=f"{name} looks like the training split"):
         load_task(data=tmp_path)
+
+
+def test_a_docstring_of_two_words_is_removed_too(tmp_path):
+    rows = [
+        {"code": f'def f{n}():\n    """Give x{n}."""\n    return 1', "docstring": f"Give x{n}."}
+        for n in range(9)
+    ]
+    data = load_task(data=write_table(tmp_path / "a.jsonl", rows), language="python")
+    assert not any("Give" in row.source for row in all_rows(data))

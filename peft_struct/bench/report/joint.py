@@ -63,6 +63,11 @@ def _findings(folder: Path, apart: bool = False) -> list[Section]:
     tasks = list(dict.fromkeys(task for _, task in cells))
     scores = [_scores(cells, [task]) for task in tasks] if apart else [_scores(cells, tasks)]
     scores[-1].notes += [*_budgets(cells), *([sections.PROTOCOL_NOTE] if len(protocols) > 1 else [])]
+    scores[-1].notes += [
+        f"{task} on {backbone}, {note}"
+        for (backbone, task), summary in cells.items()
+        for note in sections.cautions(summary)
+    ]
     found = [
         *scores,
         _comparisons(cells),

@@ -129,11 +129,26 @@ def _scores(summary: Summary) -> Section:
         if min(seeds) == 1:
             note += " A score without ± comes from one seed."
     notes = [note, budget(summary), *([PROTOCOL_NOTE] if summary.mixes_protocols else [])]
+    notes += cautions(summary)
     if baseline := summary.results.get("baseline"):
         scores = ", ".join(f"{METRICS[key].title} {baseline['metrics'][key]:.2f}" for key in keys)
         notes.append(f"Without a model, {baseline['name']} scores {scores}.")
     header = ["Method", "Seeds", *(METRICS[key].title for key in keys)]
     return Section("Scores", header, "l" + "r" * (len(keys) + 1), rows, notes)
+
+
+def cautions(summary: Summary) -> list[str]:
+    """The finished runs whose scores say less than they seem to."""
+    return [
+        f"{method.name}, seed {run['seed']}: {text}."
+        for method in summary.scored
+        for run in method.finished
+        for text in (
+            run.get("failure"),
+            run.get("divergence") and f"it diverged, and step {run['best_step']:,} is scored",
+        )
+        if text
+    ]
 
 
 def budget(summary: Summary) -> str:

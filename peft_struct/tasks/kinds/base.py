@@ -1,11 +1,12 @@
 """What a kind of task must do, in the order in which a row meets it."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from peft_struct.errors import InputError, RunError
+from peft_struct.errors import DivergedError, InputError
 from peft_struct.tasks.records import Example, Task
 
 if TYPE_CHECKING:
@@ -103,9 +104,9 @@ class Kind(ABC):
         """The mean over the batch's `num_target_tokens`."""
         return model(**batch, use_cache=False).loss.float()
 
-    @abstractmethod
-    def guessing_loss(self, task: Task, codec: "Codec") -> float:
-        """The loss of a model that knows nothing."""
+    def ruined_loss(self, codec: "Codec") -> float:
+        """A validation loss above this shows ruined weights. A head's can be high from one outlier."""
+        return math.inf
 
     # Predicting
 
@@ -115,7 +116,7 @@ class Kind(ABC):
         """The answers for a batch without labels."""
         logits = model(**batch, use_cache=False).logits.float()
         if not logits.isfinite().all():
-            raise RunError("diverged: the model's outputs are not finite")
+            raise DivergedError("diverged: the model's outputs are not finite")
         return self.read_logits(logits, task)
 
     def read_logits(self, logits: "Tensor", task: Task) -> list[Output]:
@@ -129,13 +130,12 @@ class Kind(ABC):
         """The name of a way to answer without a model, and its answers for `rows`."""
 
     def failure(
-        self, values: Sequence[Any], score: float, baseline: Callable[[], tuple[str, dict[str, float]]]
+        self, values: Sequence[Any], score: float, baseline: tuple[str, dict[str, float]]
     ) -> str | None:
         """Why a model that gave these answers on validation rows is of no use, if it is.
 
-        `score` is its headline, and `baseline` gives the name and the scores of answering without a model.
+        `score` is its headline, and `baseline` has the name and the scores of answering without a model.
         """
         if len(set(values)) == 1:
             return "it gives one answer to every validation row"
-        name, scores = baseline()
-        return f"it is no better than {name}" if score <= next(iter(scores.values())) else None
+        return f"it is no better than {baseline[0]}" if score <= next(iter(baseline[1].values())) else None

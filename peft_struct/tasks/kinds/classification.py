@@ -1,6 +1,5 @@
 """One class for each input, or for each pair of inputs."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -31,9 +30,6 @@ class Classification(Kind):
 
     def show(self, value: int, task: Task) -> Any:
         return task.labels[value]
-
-    def guessing_loss(self, task: Task, codec: Any) -> float:
-        return math.log(len(task.labels))
 
     def read_logits(self, logits: "Tensor", task: Task) -> list[Output]:
         probabilities = logits.softmax(-1).amax(-1)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from peft_struct.tasks.collation import Collator, Row
 
 CODE_METRICS = ("bleu", "exact_match", "codebleu")
+_OPENINGS, _CLOSINGS = ('"""', "'''", "/**"), ('"""', "'''", "*/")
 
 
 def summarization(language: str) -> Task:
@@ -78,8 +79,8 @@ class Generation(Kind):
     def collate(self, collator: "Collator", rows: Sequence["Row"]) -> dict[str, "Tensor"]:
         return collator.with_text(rows)
 
-    def guessing_loss(self, task: Task, codec: "Codec") -> float:
-        return math.log(len(codec.tokenizer))
+    def ruined_loss(self, codec: "Codec") -> float:
+        return math.log(len(codec.tokenizer))  # that of guessing each token
 
     def decode(
         self, model: Any, batch: dict[str, "Tensor"], codec: "Codec", task: Task, beams: int
@@ -104,8 +105,9 @@ class Generation(Kind):
 
 def _gives_away(row: Example) -> bool:
     """Whether the target stands in its source beside other words. A fix of one operator has them all."""
-    if count_words(row.target) < MIN_WORDS:
-        return False
+    if count_words(row.target) < MIN_WORDS:  # so few words can be chance, unless they are all of a docstring
+        before, found, after = row.source.partition(row.target) if row.target else ("", "", "")
+        return bool(found) and before.rstrip().endswith(_OPENINGS) and after.lstrip().startswith(_CLOSINGS)
     hidden = hide_summary(row.source, row.target)
     return hidden != row.source and any(map(str.isalnum, hidden))
 

@@ -42,9 +42,6 @@ class Regression(Kind):
         mean, deviation = task.score_range
         return (target - mean) / deviation, False
 
-    def guessing_loss(self, task: Task, codec: Any) -> float:
-        return 2.0  # of a score drawn at random from the training rows
-
     def read_logits(self, logits: "Tensor", task: Task) -> list[Output]:
         mean, deviation = task.score_range
         return [Output(mean + deviation * value) for value in logits[:, 0].tolist()]

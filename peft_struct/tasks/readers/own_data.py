@@ -6,7 +6,7 @@ from pathlib import Path
 
 from peft_struct.data.labels import is_missing, is_number, is_truth_value
 from peft_struct.data.splitting import split_files, unused_tables
-from peft_struct.data.tables import TABLE_ENDINGS, Record, Table, load_table
+from peft_struct.data.tables import TABLE_ENDINGS, Record, Table, column_key, load_table
 from peft_struct.errors import InputError
 from peft_struct.tasks.kinds import KINDS, Kind
 from peft_struct.tasks.kinds.base import Description, Located
@@ -73,7 +73,9 @@ def _examples(table: Table, split: str, kind: Kind, columns: list[str]) -> Itera
     source, answer, *second = columns
     if not table.rows:
         raise InputError(f"{table.header.where}: the {split} split has no rows")
-    answered = split != "test" or answer in table.header
+    answered = split != "test" or any(
+        row.cells.get(column_key(answer)) not in (None, "") for row in table.rows
+    )
     for row in table.rows:
         yield (
             row.where,
