@@ -30,6 +30,7 @@ class Regression(Kind):
         scores = [_number(row.target, where) for where, row in train if not is_missing(row.target)]
         if len(set(scores)) < 2:
             raise InputError(f"{name}: regression needs at least two different scores")
+        _refuse_total([*train, *others])
         spread = fmean(scores), pstdev(scores)
         return Task(
             self.name, self.name, given.language, None, self.metrics, 512, 0, dedents=True, score_range=spread
@@ -50,6 +51,17 @@ class Regression(Kind):
         self, task: Task, train: Sequence[Example], rows: Sequence[Example]
     ) -> tuple[str, list[Any]]:
         return "always giving the mean score", [fmean(row.target for row in train)] * len(rows)
+
+
+def _refuse_total(rows: Sequence[Located]) -> None:
+    """A spreadsheet's closing sum would outweigh every true score."""
+    scored = [(where, row, _number(row.target, where)) for where, row in rows if not is_missing(row.target)]
+    half = math.fsum(score for *_, score in scored) / 2
+    for where, row, score in scored:
+        if re.fullmatch(r"(?i)(grand )?total:?|sum:?", row.source.strip()) and math.isclose(
+            score, half, rel_tol=1e-3
+        ):
+            raise InputError(f"{where}: the row {row.source.strip()!r} is the sum of the others; remove it")
 
 
 def _number(text: str, where: str) -> float:
