@@ -140,7 +140,7 @@ def test_an_answer_with_two_readings_is_refused(tmp_path, task, cells, message):
 def test_a_spreadsheets_total_is_no_row(tmp_path):
     rows = [{"code": f"f{n}", "label": n} for n in range(30)]
     table = write_table(tmp_path / "a.csv", [*rows, {"code": "Total", "label": 435}])
-    with pytest.raises(InputError, match="line 32: .* sum of the others"):
+    with pytest.raises(InputError, match=r"line 32: .* sum of the others"):
         load_task("regression", table)
 
 
