@@ -151,10 +151,9 @@ def test_tensorboard_gets_each_step_once_and_outside_the_adapter(cli, short, tmp
     [("bart", "pass-tuning-plus"), ("t5", "prefix"), ("roberta", "lora"), ("llama", "full")],
 )
 def test_gradient_checkpointing_changes_no_weight(tiny, tables, tmp_path, monkeypatch, family, method):
-    calls, checkpoint = [], torch.utils.checkpoint._checkpoint_without_reentrant_generator
+    calls, checkpoint = [], torch.utils.checkpoint.checkpoint
     monkeypatch.setattr(
-        torch.utils.checkpoint,
-        "_checkpoint_without_reentrant_generator",
+        "transformers.modeling_utils.checkpoint",
         lambda *given, **more: calls.append(1) or checkpoint(*given, **more),
     )
     given = {
