@@ -25,9 +25,7 @@ def optimize(
     A step adds up the losses of its batches, which is the paper's Equation 4, or with one batch Equation 3.
     """
     settings = setup.settings
-    step_rows = lru_cache(maxsize=4)(
-        setup.step_rows
-    )  # Trainer reads a little ahead of the step that it takes
+    step_rows = lru_cache(maxsize=4)(setup.step_rows)  # Trainer reads a little ahead
 
     def score(step: int) -> dict[str, float]:
         scores = evaluate(setup, step) if settings.evaluates_after(step) else []

@@ -21,8 +21,11 @@ def _query(language: str) -> tree_sitter.Query:
     return tree_sitter.Query(grammar, f"[{kinds}] @comment {strings}")
 
 
-def documentation_cuts(code: str, language: str) -> tuple[bytes, list[Cut]]:
-    """The source as bytes, and in order its comments and, in Python, the strings that stand as statements."""
+def documentation_cuts(code: str, language: str) -> tuple[bytes, list[Cut], bool]:
+    """The source as bytes, its cuts in order, and whether it parses.
+
+    Comments are cut and, in Python, the strings that stand as statements.
+    """
     language, source = resolve_language(language), encode_source(code)
     root, wrapper, text, comments = best_reading(source, language)
     shift = len(source) - len(text) - len(wrapper[0])
@@ -45,7 +48,7 @@ def documentation_cuts(code: str, language: str) -> tuple[bytes, list[Cut]]:
             cuts.append(
                 (start, end, b"pass" if statement.end_byte == last or source[end : end + 1] == b";" else b"")
             )
-    return source, sorted(cuts)
+    return source, sorted(cuts), not root.has_error
 
 
 def _parts(node: tree_sitter.Node) -> int:

@@ -13,8 +13,7 @@ from peft_struct.bench.report.joint import write_joint_report
 from peft_struct.bench.settings import Options, digest_of, folder_name
 from peft_struct.errors import InputError
 from peft_struct.storage import claim, read_json, require_same, write_json
-from peft_struct.tasks import get_task
-from peft_struct.tasks.kinds import KINDS
+from peft_struct.tasks.catalog import named_task
 
 # They differ between cells, or change no result.
 _NOT_SHARED = (
@@ -39,11 +38,7 @@ def grid_cells(
     options = replace(options, preset=options.preset or "quick")
     places = list(dict.fromkeys(map(expand_name, backbones or [options.backbone])))
     names = [task and task.strip().lower() for task in tasks or [options.task]]
-    names = list(
-        dict.fromkeys(
-            name if name in (None, "summarize", *KINDS) else get_task(str(name)).name for name in names
-        )
-    )
+    names = list(dict.fromkeys(getattr(named_task(name), "name", name) for name in names))
     cells = {
         folder_name(f"{task or 'data'}-{Path(place).name}-{digest_of(place)[:4]}"): replace(
             options, backbone=place, task=task
@@ -108,9 +103,7 @@ def run_grid(
                 outcomes[name] = run_benchmark(
                     cell, methods=chosen, tune=tune, out=folder / name, quiet=quiet, **each
                 )[1]
-            except (
-                InputError
-            ) as error:  # such as a tokenizer that cannot write one task; the other cells go on
+            except InputError as error:  # such as a tokenizer that cannot write one task
                 outcomes[name] = str(error)
                 runtime.monitor.note(f"{name} cannot run: {error}")
         if not any(folder.glob(f"*/{RESULTS}")):

@@ -18,9 +18,8 @@ from peft_struct.bench.settings import (
 )
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor
-from peft_struct.tasks import Task, TaskData, get_task
-from peft_struct.tasks.catalog import BENCHMARKS
-from peft_struct.tasks.kinds import KINDS
+from peft_struct.tasks import Task, TaskData
+from peft_struct.tasks.catalog import BENCHMARKS, named_task
 from peft_struct.tasks.loading import DataRequest
 from peft_struct.tasks.prepared import StoredRows
 from peft_struct.training.methods import METHODS, Method, resolve_methods, spelling
@@ -78,12 +77,10 @@ def load_rows(options: Options, runtime: Runtime, *, needs_test: bool = True) ->
 
 def preview(options: Options) -> tuple[Settings, Task, TaskData | None]:
     """The same without writing or downloading anything, so a benchmark from the Hub has no rows."""
-    name = (options.task or "").strip().lower()
-    remote = (
-        options.data is None and name not in ("", "summarize", *KINDS) and get_task(name).name in BENCHMARKS
-    )
-    data = None if remote else _request(options, True).load(Monitor(quiet=True))
-    task = data.task if data else get_task(name)
+    task, data = named_task(options.task), None
+    if task is None or task.name not in BENCHMARKS or options.data is not None:
+        data = _request(options, True).load(Monitor(quiet=True))
+        task = data.task
     return _settings(options, task, Ranks(options.device)), task, data
 
 

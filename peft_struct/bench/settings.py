@@ -113,7 +113,9 @@ def resolve_settings(options: Options, task: Task, precision: str) -> Settings:
     """`options` must name their preset."""
     from peft_struct.backbones.checkpoints import expand_name
 
-    preset, writes = PRESETS[str(options.preset)].for_task(task), task.behaviour.writes_text
+    preset = PRESETS[str(options.preset)].for_task(task)
+    target_length = options.target_length or preset.target_length or task.target_length
+    target_length, beams = task.behaviour.decoding(target_length, options.beams or preset.beams)
     has_budget = options.max_steps or options.epochs
     limit, eval_limit = row_limits(options, preset)
     return Settings(
@@ -134,8 +136,8 @@ def resolve_settings(options: Options, task: Task, precision: str) -> Settings:
         batch_size=options.batch_size or preset.batch_size,
         accumulation=options.accumulation,
         source_length=options.source_length or preset.source_length or task.source_length,
-        target_length=(options.target_length or preset.target_length or task.target_length) if writes else 0,
-        beams=(options.beams or preset.beams) if writes else 1,
+        target_length=target_length,
+        beams=beams,
         num_virtual_tokens=options.num_virtual_tokens or PREFIX_LENGTH,
         precision=precision,
         eval_every=options.eval_every or (None if has_budget else preset.eval_every),

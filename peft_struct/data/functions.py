@@ -123,11 +123,16 @@ def dedent(code: str, language: str) -> str:
 
 def strip_documentation(code: str, language: str) -> str:
     """`code` without docstrings, comments or blank lines."""
-    source, cuts = documentation_cuts(code, language)
+    return strip_and_check(code, language)[0]
+
+
+def strip_and_check(code: str, language: str) -> tuple[str, bool]:
+    """`strip_documentation`, and whether `code` parses. If it does, so does the result."""
+    source, cuts, parses = documentation_cuts(code, language)
     pieces, position = [], 0
     for start, end, filler in cuts:
         if start >= position:
             pieces += [source[position:start], filler]
             position = end
     text = b"".join([*pieces, source[position:]]).decode()
-    return dedent("\n".join(line.rstrip() for line in text.split("\n") if line.strip()), language)
+    return dedent("\n".join(line.rstrip() for line in text.split("\n") if line.strip()), language), parses

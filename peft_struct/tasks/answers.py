@@ -14,7 +14,6 @@ from peft_struct.metrics.scoring import get_metric
 from peft_struct.tasks.catalog import BENCHMARKS, get_task
 from peft_struct.tasks.kinds import KINDS, Kind
 from peft_struct.tasks.kinds.base import Description
-from peft_struct.tasks.kinds.generation import CODE_METRICS
 from peft_struct.tasks.readers.columns import DEFAULT_COLUMNS, only_column
 from peft_struct.tasks.records import Example, Task
 
@@ -72,7 +71,7 @@ def score_files(
         predicted = read_answer_lines(Path(predictions), is_id, {name.casefold() for name in names})
 
     pairs = rows = _pair(predicted, expected, predictions, references)
-    if not kind.writes_text:
+    if get_metric(keys[0]).takes != "text":
         if not classes and "labels" in kind.options:
             # A class that only the predictions have counts once, so the references decide which is rarer.
             seen = {answer.text.casefold() for answer in expected}
@@ -97,13 +96,7 @@ def _kind_and_metrics(
 ) -> tuple[Kind, list[str]]:
     """Without a task or a kind's name, the kind is the one whose answers the metrics take."""
     kind = task.behaviour if task else KINDS.get(name)
-    own = (
-        task.metrics
-        if task
-        else CODE_METRICS
-        if kind and kind.writes_text and language
-        else kind and kind.metrics
-    )
+    own = task.metrics if task else kind and kind.metrics_for(language)
     if not (keys := list(metrics or own or ())):
         raise InputError("say what to score: give --task or --metrics")
     takes = {get_metric(key).takes for key in keys}

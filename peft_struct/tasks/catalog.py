@@ -6,6 +6,7 @@ from typing import Literal
 
 from peft_struct.analysis import LANGUAGES, resolve_language
 from peft_struct.errors import InputError
+from peft_struct.tasks.kinds import KINDS
 from peft_struct.tasks.kinds.classification import Classification
 from peft_struct.tasks.kinds.generation import CODE_METRICS, summarization
 from peft_struct.tasks.records import Task
@@ -73,52 +74,17 @@ def _refine(size: str, source_length: int, target_length: int, test_rows: int) -
     )
 
 
-_CONCODE = (
-    Task("concode", "generation", None, "java", CODE_METRICS, 320, 150),
-    Benchmark(
-        "google/code_x_glue_tc_text_to_code",
-        "default",
-        ("nl", "code"),
-        "concode",
-        "records",
-        "{split}.json",
-        2000,
-    ),
-)
-_DEFECT = (
-    Task("defect", "classification", "c", None, LABEL_METRICS, 512, 0, ("secure", "vulnerable")),
-    Benchmark(
-        "google/code_x_glue_cc_defect_detection",
-        "default",
-        ("func", "target"),
-        "defect",
-        "records",
-        "{split}.jsonl",
-        2732,
-    ),
-)
-_CLONE = (
-    Task(
-        "clone",
-        "pair",
-        "java",
-        None,
-        ("f1", "precision", "recall", "accuracy"),
-        512,
-        0,
-        ("not clone", "clone"),
-        paired=True,
-    ),
-    Benchmark(
-        "google/code_x_glue_cc_clone_detection_big_clone_bench",
-        "default",
-        ("func1", "label", "func2"),
-        "clone",
-        "pairs",
-        "{split}.txt",
-        415_416,
-    ),
-)
+def _records(
+    task: Task, hub_id: str, columns: tuple[str, ...], file: str, rows: int
+) -> tuple[Task, Benchmark]:
+    layout: Literal["records", "pairs"] = "pairs" if task.paired else "records"
+    return task, Benchmark(f"google/code_x_glue_{hub_id}", "default", columns, task.name, layout, file, rows)
+
+
+_CONCODE = Task("concode", "generation", None, "java", CODE_METRICS, 320, 150)
+_DEFECT = Task("defect", "classification", "c", None, LABEL_METRICS, 512, 0, ("secure", "vulnerable"))
+_PAIR_METRICS = ("f1", "precision", "recall", "accuracy")
+_CLONE = Task("clone", "pair", "java", None, _PAIR_METRICS, 512, 0, ("not clone", "clone"), paired=True)
 _CODEXGLUE = (
     _summarize("go", 8122),
     _summarize("java", 10_955),
@@ -130,9 +96,11 @@ _CODEXGLUE = (
     _translate("cs", "java"),
     _refine("small", 130, 120, 5835),
     _refine("medium", 240, 240, 6545),
-    _CONCODE,
-    _DEFECT,
-    _CLONE,
+    _records(_CONCODE, "tc_text_to_code", ("nl", "code"), "{split}.json", 2000),
+    _records(_DEFECT, "cc_defect_detection", ("func", "target"), "{split}.jsonl", 2732),
+    _records(
+        _CLONE, "cc_clone_detection_big_clone_bench", ("func1", "label", "func2"), "{split}.txt", 415_416
+    ),
 )
 
 BENCHMARKS = {task.name: benchmark for task, benchmark in _CODEXGLUE}
@@ -154,6 +122,11 @@ TASKS = {
         twins=True,
     ),
 }
+
+
+def named_task(name: str | None) -> Task | None:
+    """None where the task is to be read off the user's data: for no name, `summarize`, or that of a kind."""
+    return None if (name or "").strip().lower() in ("", "summarize", *KINDS) else get_task(str(name))
 
 
 def get_task(name: str) -> Task:

@@ -29,7 +29,7 @@ from peft_struct.tasks.readers.columns import (
     require_column,
     with_task_columns,
 )
-from peft_struct.tasks.records import Task
+from peft_struct.tasks.records import Example, Task
 from peft_struct.tasks.selection import prepare_source
 
 READINGS = ("source", "lines")
@@ -46,6 +46,10 @@ class Input:
     name: str
     source: str
     second: str | None = None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return Example(self.source, "", self.second).inputs
 
 
 @dataclass(frozen=True)

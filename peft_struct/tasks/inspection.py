@@ -5,7 +5,7 @@ from peft_struct.data.splitting import squeeze
 from peft_struct.data.workers import map_items
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor
-from peft_struct.tasks.records import Example, Task, TaskData
+from peft_struct.tasks.records import Example, TaskData
 from peft_struct.tasks.selection import input_key
 
 
@@ -16,8 +16,9 @@ def _is_partial(side: tuple[str, str]) -> bool:
         return True
 
 
-def _code(task: Task, row: Example, with_target: bool) -> list[tuple[str, str]]:
-    sides = [(text, task.source_language) for text in row.inputs] if task.source_language else []
+def _unchecked(data: TaskData, row: Example, with_target: bool) -> list[tuple[str, str]]:
+    task, language = data.task, data.task.source_language
+    sides = [(text, language) for text in row.inputs if language and text not in data.parsed]
     if with_target and task.target_language:
         sides.append((str(row.target), task.target_language))
     return sides
@@ -32,7 +33,7 @@ def audit(data: TaskData, monitor: Monitor | None = None) -> dict[str, dict[str,
     """
     # Evaluation targets are for the metrics alone.
     code = {
-        split: [_code(data.task, row, split == "train") for row in rows]
+        split: [_unchecked(data, row, split == "train") for row in rows]
         for split, rows in data.splits.items()
     }
     sides = list(dict.fromkeys(side for rows in code.values() for row in rows for side in row))

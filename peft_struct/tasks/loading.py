@@ -13,7 +13,7 @@ from peft_struct.data.sources import code_files
 from peft_struct.data.splitting import tables_in, unused_tables
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor
-from peft_struct.tasks.catalog import BENCHMARKS, DEFAULT_TASK, MISUSE_TASK, get_task
+from peft_struct.tasks.catalog import BENCHMARKS, DEFAULT_TASK, MISUSE_TASK, get_task, named_task
 from peft_struct.tasks.kinds import KINDS
 from peft_struct.tasks.kinds.base import Description
 from peft_struct.tasks.readers.codexglue import find_folder, read_codexglue
@@ -23,7 +23,7 @@ from peft_struct.tasks.readers.misuse import read_misuse
 from peft_struct.tasks.readers.own_data import read_own_data, table_files
 from peft_struct.tasks.readers.repository import mine_folder
 from peft_struct.tasks.readers.stdlib import read_stdlib, stdlib_files
-from peft_struct.tasks.records import Splits, TaskData
+from peft_struct.tasks.records import TaskData
 from peft_struct.tasks.selection import select_rows
 
 # Such as train.xlsx, train.jsonl.zip and the Hub's train-00000-of-00002.parquet.
@@ -147,9 +147,8 @@ class DataRequest:
         )
         if name == "summarize" and language:
             name = f"summarize:{language}"
-        if name is None or name == "summarize" or name in KINDS:
+        if (task := named_task(name)) is None:
             return Description(None, KINDS.get(name or ""), columns, language, target_language, classes)
-        task = get_task(name)
         for side, asked, fixed in (
             ("sources", language, task.source_language),
             ("targets", target_language, task.target_language),
@@ -161,7 +160,7 @@ class DataRequest:
         return Description(task, task.behaviour, columns, task.source_language, task.target_language)
 
 
-def _fetch(name: str | None, given: Description) -> Splits:
+def _fetch(name: str | None, given: Description) -> TaskData:
     if given.columns:
         raise InputError("columns are those of your own table; pass it with --data")
     if given.task and given.task.name == DEFAULT_TASK:
@@ -171,7 +170,7 @@ def _fetch(name: str | None, given: Description) -> Splits:
     raise InputError(f"the task {name} has no public data set; pass your own with --data")
 
 
-def _read(data: Path, name: str | None, given: Description, monitor: Monitor) -> Splits:
+def _read(data: Path, name: str | None, given: Description, monitor: Monitor) -> TaskData:
     task = given.task
     if not data.exists():
         raise InputError(f"{data}: no such file or folder")

@@ -6,7 +6,7 @@ Each distinct text is worked on once, since BigCloneBench has 1.7 million pairs 
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -21,27 +21,13 @@ from peft_struct.graph import table
 from peft_struct.progress import Monitor
 from peft_struct.tasks.collation import Row, encode_row
 from peft_struct.tasks.inspection import audit
-from peft_struct.tasks.records import Example, Task, TaskData
+from peft_struct.tasks.records import Example, Lazy, Task, TaskData
 
 SPLITS = ("train", "validation", "test")
 _NUMBER, _NUMBERS = pyarrow.int32(), pyarrow.large_list(pyarrow.int32())
 # The first three are places in the table of texts, or -1. An answer that is no text is `value`, as JSON.
 _ROW_COLUMNS = {"source": _NUMBER, "second": _NUMBER, "target": _NUMBER, "value": pyarrow.string()}
 _TOKENIZED_AT_ONCE = 1000
-
-
-class Lazy(Sequence[Any]):
-    """A sequence whose items are made when they are asked for."""
-
-    def __init__(self, length: int, make: Callable[[int], Any]) -> None:
-        self._numbers, self._make = range(length), make
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, index: Any) -> Any:
-        number = self._numbers[index]
-        return list(map(self._make, number)) if isinstance(number, range) else self._make(number)
 
 
 class StoredRows:
@@ -82,7 +68,16 @@ class StoredRows:
         self._folders.append(entry.folder)
         column = entry.tables["ids"]["ids"]
         ids = Lazy(len(column), lambda place: column[place].values.to_numpy().tolist())
-        return EncodedRows(self, codec, task, ids, entry.tables["lengths"]["length"].to_numpy(), entry.facts)
+        lengths = entry.tables["lengths"]["length"].to_numpy()
+        return EncodedRows(partial(self._rows, codec, task, ids), lengths, entry.facts)
+
+    def _rows(self, codec: Codec, task: Task, ids: Lazy, split: str, graphs: Sequence[Any] = ()) -> Lazy:
+        def row(number: int) -> Row:
+            places, answer = self._parts(split, ids, number)
+            tables = [graphs[place] for place in places] if graphs else []
+            return encode_row(codec, task, [ids[place] for place in places], answer, tables)
+
+        return Lazy(len(self._places[split]), row)
 
     def _tokenize(self, codec: Codec, task: Task, write: Write) -> dict[str, Any]:
         longest = max(task.source_length, task.target_length) + 1  # one more shows that a text is cut
@@ -98,18 +93,14 @@ class StoredRows:
                         unwritable.add(place)
                 update(len(ids), "")
         write("ids", {"ids": _NUMBERS}, zip(ids))
-        encoded = EncodedRows(
-            self, codec, task, Lazy(len(ids), lambda place: ids[place].tolist()), np.empty(0), {}
-        )
-        measured = {
-            split: np.array(
-                [(len(row.source) + row.num_target_tokens, row.cut) for row in encoded.rows(split)]
-            ).reshape(-1, 2)
+        rows = partial(self._rows, codec, task, Lazy(len(ids), lambda place: ids[place].tolist()))
+        sizes = {
+            split: [(len(row.source) + row.num_target_tokens, row.cut) for row in rows(split)]
             for split in SPLITS
         }
-        write("lengths", {"length": _NUMBER}, zip(measured["train"][:, 0].tolist()))
+        write("lengths", {"length": _NUMBER}, (size[:1] for size in sizes["train"]))
         return {
-            "cut": {split: int(measured[split][:, 1].sum()) for split in SPLITS},
+            "cut": {split: sum(cut for _, cut in sizes[split]) for split in SPLITS},
             "unwritable_targets": {
                 split: int(np.isin(self._places[split][:, 2], list(unwritable)).sum()) for split in SPLITS
             },
@@ -145,30 +136,13 @@ class StoredRows:
                 discard(folder)
 
 
+@dataclass(frozen=True)
 class EncodedRows:
     """`lengths` has each training row's tokens, and `counts` the rows that are cut or cannot be written."""
 
-    def __init__(
-        self,
-        stored: StoredRows,
-        codec: Codec,
-        task: Task,
-        ids: Sequence[list[int]],
-        lengths: np.ndarray,
-        counts: dict[str, Any],
-    ) -> None:
-        self._stored, self._codec, self._task, self._ids = stored, codec, task, ids
-        self.lengths, self.counts = lengths, counts
-
-    def rows(self, split: str, graphs: Sequence[np.ndarray] = ()) -> Sequence[Row]:
-        """A split's rows with their answers, and with graphs if `StoredRows.graphs` are given."""
-
-        def row(number: int) -> Row:
-            places, answer = self._stored._parts(split, self._ids, number)
-            tables = [graphs[place] for place in places] if graphs else []
-            return encode_row(self._codec, self._task, [self._ids[place] for place in places], answer, tables)
-
-        return Lazy(len(self._stored.data.splits[split]), row)
+    rows: Callable[..., Sequence[Row]]  # of a split, with graphs if `StoredRows.graphs` are given too
+    lengths: np.ndarray
+    counts: dict[str, Any]
 
 
 def _flat_graph(language: str, tokenizer: Any, subwords: int, code: str) -> np.ndarray:

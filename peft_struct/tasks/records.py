@@ -1,6 +1,6 @@
 """What a task is, and what its rows look like."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -76,33 +76,37 @@ class Task:
         return cls(**{"paired": fields["kind"] == "pair", **values})
 
 
+class Lazy(Sequence[Any]):
+    """A sequence whose items are made when they are asked for."""
+
+    def __init__(self, length: int, make: Callable[[int], Any]) -> None:
+        self._numbers, self._make = range(length), make
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, index: Any) -> Any:
+        number = self._numbers[index]
+        return list(map(self._make, number)) if isinstance(number, range) else self._make(number)
+
+
 @dataclass
-class Splits:
-    """Rows as a reader found them. A split may be absent, and a target empty."""
+class TaskData:
+    """A task with its rows. As a reader gives them, a split may be absent and a target empty.
+
+    `notes` are sentences for the user on how the rows were chosen. `hashes` has the SHA-256 of each
+    split's rows as they stand here. `official_test` is true only for a benchmark's whole test split.
+    `parsed` has the sources that were seen to parse while they were prepared, which spares the audit that.
+    """
 
     task: Task
     train: Sequence[Example]
     validation: Sequence[Example] = ()
     test: Sequence[Example] = ()
     notes: list[str] = field(default_factory=list)
-    official_test: bool = False
-
-
-@dataclass
-class TaskData:
-    """A task with rows ready for a model.
-
-    `notes` are sentences for the user on how the rows were chosen. `hashes` has the SHA-256 of each
-    split's rows as they stand here. `official_test` is true only for a benchmark's whole test split.
-    """
-
-    task: Task
-    train: Sequence[Example]
-    validation: Sequence[Example]
-    test: Sequence[Example]
-    notes: list[str] = field(default_factory=list)
     hashes: dict[str, str] = field(default_factory=dict)
     official_test: bool = False
+    parsed: set[str] = field(default_factory=set, repr=False, compare=False)
 
     @property
     def splits(self) -> dict[str, Sequence[Example]]:

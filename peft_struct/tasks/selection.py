@@ -5,26 +5,30 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from peft_struct.data.functions import dedent, strip_documentation
+from peft_struct.data.functions import dedent, strip_and_check
 from peft_struct.data.splitting import hold_out, squeeze
 from peft_struct.data.summaries import hide_summary
 from peft_struct.data.workers import map_items
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor
 from peft_struct.tasks.catalog import MISUSE_TASK
-from peft_struct.tasks.records import Example, Splits, Task, TaskData
+from peft_struct.tasks.records import Example, Lazy, Task, TaskData
 
 
 def prepare_source(task: Task, text: str) -> str:
     """What training does to a source, and prediction must do too."""
-    text = text.replace("\r\n", "\n").rstrip()
+    return _prepare_source(task, text)[0]
+
+
+def _prepare_source(task: Task, text: str) -> tuple[str, bool]:
+    """Also whether the result was seen to parse."""
+    text, parses = text.replace("\r\n", "\n").rstrip(), False
     if task.source_language and (task.summarizes or task.name == MISUSE_TASK):
-        text = strip_documentation(text, task.source_language)
+        text, parses = strip_and_check(text, task.source_language)
     elif task.source_language and task.dedents:
         text = dedent(text, task.source_language)
-    return " ".join(text.split()) if task.collapses else text
+    return (" ".join(text.split()), False) if task.collapses else (text, parses)
 
 
 def input_key(row: Example) -> str:
@@ -32,40 +36,33 @@ def input_key(row: Example) -> str:
     return "\0".join(sorted(map(squeeze, row.inputs)))
 
 
-def _prepare(task: Task, split: str, numbered: tuple[int, Example]) -> Example:
+def _prepare(task: Task, split: str, numbered: tuple[int, Example]) -> tuple[Example, bool]:
     number, row = numbered
     try:
-        source = prepare_source(task, row.source)
-        source = hide_summary(source, row.target) if task.summarizes else source
-        return Example(source, row.target, row.second and prepare_source(task, row.second))
+        code, parses = _prepare_source(task, row.source)
+        source = hide_summary(code, row.target) if task.summarizes else code
+        second = row.second and prepare_source(task, row.second)
+        return Example(source, row.target, second), parses and source == code
     except InputError as error:
         raise InputError(f"row {number + 1} of the {split} split: {error}") from None
 
 
-class _Numbered(Sequence[tuple[int, Example]]):
-    """Some of `rows` with their numbers. Only those that are asked for are loaded."""
-
-    def __init__(self, rows: Sequence[Example], numbers: Sequence[int]) -> None:
-        self._rows, self._numbers = rows, numbers
-
-    def __len__(self) -> int:
-        return len(self._numbers)
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._numbers[index], self._rows[self._numbers[index]]
-
-
 class _Selector:
-    def __init__(self, found: Splits, monitor: Monitor) -> None:
+    def __init__(self, found: TaskData, monitor: Monitor) -> None:
         self.task, self.notes, self.monitor = found.task, list(found.notes), monitor
+        self.parsed: set[str] = set()
 
     def prepared(self, split: str, rows: Sequence[Example], numbers: Sequence[int]) -> Iterator[Example]:
         task = self.task
         if not (task.summarizes or (task.dedents and task.source_language) or task.collapses):
-            return (rows[number] for number in numbers)
-        return map_items(
-            partial(_prepare, task, split), _Numbered(rows, numbers), self.monitor, f"preparing {split} rows"
-        )
+            yield from (rows[number] for number in numbers)
+            return
+        items = Lazy(len(numbers), lambda at: (numbers[at], rows[numbers[at]]))
+        work = partial(_prepare, task, split)
+        for row, parses in map_items(work, items, self.monitor, f"preparing {split} rows"):
+            if parses:
+                self.parsed.add(row.source)
+            yield row
 
     def select(
         self,
@@ -109,7 +106,7 @@ class _Selector:
             self.notes.append(f"Took a fixed sample of {len(chosen):,} from {available:,} {split} rows.")
         return [chosen[number] for number in sorted(chosen)]
 
-    def fill_splits(self, found: Splits, needs_test: bool) -> tuple[Splits, set[str]]:
+    def fill_splits(self, found: TaskData, needs_test: bool) -> tuple[TaskData, set[str]]:
         """Stand in for a split without answers, so that no row both tunes and scores.
 
         Also returns the splits that were prepared on the way.
@@ -131,7 +128,7 @@ class _Selector:
         else:
             test, note = extra[0], f"{lack}, so validation and test rows were held out of training."
         self.notes.append(note)
-        filled = Splits(found.task, train, validation, test, official_test=found.official_test and has_test)
+        filled = TaskData(found.task, train, validation, test, official_test=found.official_test and has_test)
         return filled, {"train", "validation", *(["test"] if extra else [])}
 
 
@@ -154,7 +151,7 @@ def _digest(rows: list[Example]) -> str:
 
 
 def select_rows(
-    found: Splits,
+    found: TaskData,
     limit: int | None,
     eval_limit: int | None,
     max_chars: int | None,
@@ -176,6 +173,5 @@ def select_rows(
     }
     hashes = {split: _digest(rows[split]) for split in rows}
     official = found.official_test and len(rows["test"]) == len(found.test)
-    return TaskData(
-        found.task, rows["train"], rows["validation"], rows["test"], selector.notes, hashes, official
-    )
+    train, validation, test = rows.values()
+    return TaskData(found.task, train, validation, test, selector.notes, hashes, official, selector.parsed)

@@ -21,8 +21,6 @@ from peft_struct.training.batch_order import prediction_batches
 from peft_struct.training.precision import autocast
 from peft_struct.training.ranks import Ranks, is_out_of_memory
 
-# Decoding is bound by reading the weights and keeps no activations, so its batches can be this much larger.
-DECODING_FACTOR = 4
 # Rows are sorted by length within this many batches, and their results come together.
 WINDOW_BATCHES = 16
 
@@ -48,15 +46,12 @@ class Evaluator:
 
     @property
     def _batch_size(self) -> int:
-        hypotheses = DECODING_FACTOR * self.trained_batch_size if self.task.behaviour.writes_text else 1
+        hypotheses = self.task.behaviour.prediction_factor * self.trained_batch_size
         return self.batch_size or max(self.trained_batch_size, hypotheses // self.beams)
 
     def encode(self, item: Example | Input) -> Row:
         """What the model is asked, and nothing of the answer."""
-        texts, language = (
-            [item.source, *([] if item.second is None else [item.second])],
-            str(self.task.source_language),
-        )
+        texts, language = item.inputs, str(self.task.source_language)
         graphs = [table_of(text, language, self.codec.tokenizer) for text in texts if self.reads_graphs]
         return encode_row(self.codec, self.task, texts, graphs=graphs)
 

@@ -71,10 +71,7 @@ class Experiment:
         )
         if asked.source_language is None and any(method.name == "pass-tuning-plus" for method in methods):
             notes.append("The inputs are not code, so pass-tuning-plus reads an exemplar's graph.")
-        if not asked.behaviour.writes_text and len({row.target for row in self.data.validation}) == 1:
-            notes.append(
-                "The validation rows all have one answer, so they cannot show whether training works."
-            )
+        notes += asked.behaviour.cautions(self.data.validation)
         if self.task != asked:
             target = f" and {self.task.target_length} target" if self.task.target_length else ""
             notes.append(

@@ -19,10 +19,6 @@ ConfigBuilder = Callable[[Any, str, int], Any]
 Strategy = Literal["cat", "random"]
 
 HEAD_RATE = 1e-3  # for a task head trained alone, and the most for one trained beside an adapter
-# When a task head first finds its signal in the graph, the graph network's gradient grows a thousandfold
-# within some steps. Adam's estimate of its size lags, so at the full rate the steps overshoot, and a run can
-# collapse to one answer.
-GRAPH_RATE_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -46,14 +42,14 @@ class Method:
         return replace(self, config=_plus("exemplar"), retrieval="cat", graphs=None)
 
     def default_rate(self, task: "Task") -> float:
-        return (None if task.behaviour.writes_text else self.classifier_rate) or self.learning_rate
+        return task.behaviour.default_rate(self.learning_rate, self.classifier_rate)
 
     def parameter_rate(self, parameter: str, rate: float, task: "Task") -> float:
         """The learning rate of one parameter, in a run at `rate`."""
         if ".modules_to_save." in parameter:  # a prefix needs a rate far above what suits a task head
             return min(rate, HEAD_RATE)
         in_graph_network = ".input_graph." in parameter and not parameter.endswith(".projection")
-        return rate * GRAPH_RATE_SHARE if in_graph_network and not task.behaviour.writes_text else rate
+        return rate * task.behaviour.graph_rate_share if in_graph_network else rate
 
 
 def _pass_tuning(name: str, retrieval: Strategy = "cat", **options: Any) -> Method:
@@ -73,6 +69,11 @@ def _prefix(model: Any, task: str, length: int) -> Any:
     return peft_struct.DeepPrefixConfig(task_type=task, num_virtual_tokens=length)
 
 
+def _lora(model: Any, task: str, length: int) -> Any:
+    return peft_struct.lora_config(model, task)
+
+
+_PLUS = Method("pass-tuning-plus", 3e-3, config=_plus("input"), graphs="true", classifier_rate=HEAD_RATE)
 METHODS = {
     method.name: method
     for method in (
@@ -81,21 +82,10 @@ METHODS = {
         Method("bitfit", 3e-3, config=lambda _, task, __: peft_struct.BitFitConfig(task_type=task)),
         Method("adapter", 3e-3, config=lambda _, task, __: peft_struct.BottleneckConfig(task_type=task)),
         Method("prefix", 1e-1, config=_prefix),
-        Method(
-            "lora",
-            3e-3,
-            config=lambda model, task, _: peft_struct.lora_config(model, task),
-            classifier_rate=1e-3,
-        ),
+        Method("lora", 3e-3, config=_lora, classifier_rate=HEAD_RATE),
         _pass_tuning("pass-tuning"),
-        Method("pass-tuning-plus", 3e-3, config=_plus("input"), graphs="true", classifier_rate=1e-3),
-        Method(
-            "pass-tuning-plus-scrambled",
-            3e-3,
-            config=_plus("input"),
-            graphs="scrambled",
-            classifier_rate=1e-3,
-        ),
+        _PLUS,
+        replace(_PLUS, name="pass-tuning-plus-scrambled", graphs="scrambled"),
         _pass_tuning("pass-tuning-64", num_virtual_tokens=64),
         _pass_tuning("pass-tuning-gcn", gnn="gcn"),
         _pass_tuning("pass-tuning-random", retrieval="random"),

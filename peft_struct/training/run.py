@@ -104,9 +104,8 @@ class Run:
                     )
                 return card
             if card.format_version == 1 and self._method.retrieval:
-                shutil.rmtree(
-                    folder / UNFINISHED, ignore_errors=True
-                )  # its weights fit an exemplar with names
+                # Its weights fit an exemplar with names.
+                shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
             wanted = replace(wanted, untuned=card.untuned)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "error.txt").unlink(missing_ok=True)  # where format version 1 kept a traceback
@@ -257,7 +256,7 @@ class Run:
         evaluator = replace(experiment.evaluator(self._model, method), beams=1)
         sample, examples = experiment.validation_sample(method)
         baseline = experiment.baseline(examples)
-        can_judge = len({example.target for example in examples}) > 1
+        can_judge = not task.behaviour.cautions(examples)
 
         def validate(step: int) -> dict[str, Any] | None:
             if step % interval and step < steps:

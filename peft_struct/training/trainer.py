@@ -164,9 +164,8 @@ class ResumableTrainer(transformers.Trainer):
             if self._scaling:
                 logs["grad_norm"] = self._scaling.gradient_norm
             logs |= self._finish_step(logs["loss"], logs["grad_norm"])
-        self.state.global_step += (
-            self.start
-        )  # a tracker counts from the first start, and Trainer from this one
+        # A tracker counts from the first start, and Trainer from this one.
+        self.state.global_step += self.start
         super().log(logs, *args, **kwargs)
         self.state.global_step -= self.start
         self.state.log_history.clear()

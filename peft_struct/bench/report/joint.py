@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
@@ -21,15 +22,8 @@ Cells = dict[tuple[str, str], Summary]  # by the names of the backbone and the t
 
 def write_joint_report(folder: str | Path) -> Path:
     """Write report.md, report.html and report.tex from a grid's run folders, and return the page's path."""
-    content = {
-        "title": TITLE,
-        "findings": _findings(Path(folder)),
-        "plots": [],
-        "context": [],
-        "samples": [],
-        "record": [],
-    }
-    return write_pages(Path(folder), content)
+    empty: dict[str, Any] = dict.fromkeys(("plots", "context", "samples", "record"), ())
+    return write_pages(Path(folder), {"title": TITLE, "findings": _findings(Path(folder)), **empty})
 
 
 def print_joint_report(folder: str | Path, console: Console | None = None) -> None:
@@ -80,38 +74,23 @@ def _findings(folder: Path, apart: bool = False) -> list[Section]:
 def _scores(cells: Cells, tasks: list[str]) -> Section:
     keys = {task: summary.task["metrics"] for (_, task), summary in cells.items() if task in tasks}
     columns = [(task, key) for task in tasks for key in keys[task]]
-    found = {
-        (backbone, method.name, task): method
-        for (backbone, task), summary in cells.items()
-        for method in summary.methods
-    }
+    found: dict[str, dict[str, dict[str, MethodRuns]]] = {}  # by backbone, method and task
+    for (backbone, task), summary in cells.items():
+        for method in summary.methods:
+            own = found.setdefault(backbone, {}).setdefault(method.name, {})
+            own |= {task: method} if task in tasks else {}
     rows = []
-    backbones = list(dict.fromkeys(backbone for backbone, _ in cells))
-    for backbone, name in sorted(
-        dict.fromkeys(key[:2] for key in found), key=lambda pair: backbones.index(pair[0])
-    ):
-        own = [found[backbone, name, task] for task in tasks if (backbone, name, task) in found]
-        counts = [count for method in own for count in method.measured("trainable_parameters")]
-        sizes = (
-            dict.fromkeys(f"{count / 1e6:.3f}M" for count in (min(counts), max(counts)))
-            if counts
-            else [MISSING]
-        )
-        scores = [
-            sections.score_cell(found[backbone, name, task], key)
-            if (backbone, name, task) in found
-            else MISSING
-            for task, key in columns
-        ]
-        seeds = dict.fromkeys(map(sections.seeds_cell, own))
-        rows.append([backbone, name, " to ".join(sizes), ", ".join(seeds) or MISSING, *scores])
-    header = [
-        "Backbone",
-        "Method",
-        "Trainable",
-        "Seeds",
-        *(f"{task} {METRICS[key].title}" if len(tasks) > 1 else METRICS[key].title for task, key in columns),
-    ]
+    for backbone, methods in found.items():
+        for name, own in methods.items():
+            counts = sorted(count for each in own.values() for count in each.measured("trainable_parameters"))
+            size = " to ".join(dict.fromkeys(f"{count / 1e6:.3f}M" for count in counts[:1] + counts[-1:]))
+            seeds = ", ".join(dict.fromkeys(map(sections.seeds_cell, own.values())))
+            scores = [
+                sections.score_cell(own[task], key) if task in own else MISSING for task, key in columns
+            ]
+            rows.append([backbone, name, size or MISSING, seeds or MISSING, *scores])
+    titles = [f"{task} " * (len(tasks) > 1) + METRICS[key].title for task, key in columns]
+    header = ["Backbone", "Method", "Trainable", "Seeds", *titles]
     title = "Scores" if len(tasks) > 1 else f"Scores on {tasks[0]}"
     return Section(title, header, "ll" + "r" * (2 + len(columns)), rows, [])
 
@@ -125,53 +104,29 @@ def _budgets(cells: Cells) -> list[str]:
     return notes + [f"{task}, {rows:,} test rows. {budget}" for task, budget, rows in budgets]
 
 
-def _pairs(cells: Cells) -> Iterator[tuple[str, MethodRuns, Summary, str, MethodRuns, Summary]]:
+def _pairs(cells: Cells) -> Iterator[tuple[str, str, Summary, MethodRuns, Summary, MethodRuns]]:
     """Each method against LoRA or else the first, on its backbone. A lone one meets the first backbone's."""
     for (backbone, task), summary in cells.items():
+        first, other = next((name, each) for (name, its_task), each in cells.items() if its_task == task)
+        same_rows = other.results["data"]["hashes"] == summary.results["data"]["hashes"]
         if len(summary.predicted) > 1:
             rival = summary.baseline or summary.predicted[0]
-            yield from (
-                (backbone, each, summary, rival.name, rival, summary)
-                for each in summary.predicted
-                if each is not rival
-            )
-        elif summary.predicted:
-            first, other = next((name, each) for (name, its_task), each in cells.items() if its_task == task)
-            if (
-                other is not summary
-                and other.predicted
-                and other.results["data"]["hashes"] == summary.results["data"]["hashes"]
-            ):
-                yield (
-                    backbone,
-                    summary.predicted[0],
-                    summary,
-                    f"{other.predicted[0].name} on {first}",
-                    other.predicted[0],
-                    other,
-                )
+            for each in summary.predicted:
+                if each is not rival:
+                    yield backbone, rival.name, summary, each, summary, rival
+        elif summary.predicted and other is not summary and other.predicted and same_rows:
+            rival = other.predicted[0]
+            yield backbone, f"{rival.name} on {first}", summary, summary.predicted[0], other, rival
 
 
 def _comparisons(cells: Cells) -> Section:
-    pairs = list(_pairs(cells))
-    rows = [
-        [
-            summary.task["name"],
-            backbone,
-            method.name,
-            label,
-            *sections.comparison_cells(summary, method, other, rival, len(pairs)),
-        ]
-        for backbone, method, summary, label, rival, other in pairs
-    ]
+    pairs, rows = list(_pairs(cells)), []
+    for backbone, label, summary, method, other, rival in pairs:
+        compared = sections.comparison_cells(summary, method, other, rival, len(pairs))
+        rows.append([summary.task["name"], backbone, method.name, label, *compared])
     header = ["Task", "Backbone", "Method", "Against", *sections.COMPARISON_HEADER]
-    return Section(
-        "Differences in each task's first metric",
-        header,
-        "llllrrrl",
-        rows,
-        [sections.comparison_note(len(pairs))],
-    )
+    notes = [sections.comparison_note(len(pairs))]
+    return Section("Differences in each task's first metric", header, "llllrrrl", rows, notes)
 
 
 def _beside_paper(cells: Cells) -> Section:

@@ -14,8 +14,8 @@ from peft_struct.tasks import get_task
 _GENERATING = ("full", "bitfit", "adapter", "prefix", "pass-tuning", "pass-tuning-64")
 # Trainable parameters in the paper's Table 3, in millions.
 _SIZES = {
-    "Salesforce/codet5-base": dict(zip(_GENERATING, (224, 0.001, 14.22, 0.633, 3.068, 3.068), strict=True)),
-    "uclanlp/plbart-base": dict(zip(_GENERATING, (139, 0.126, 7.11, 0.329, 1.879, 1.879), strict=True)),
+    ("generation", "Salesforce/codet5-base"): (224, 0.001, 14.22, 0.633, 3.068, 3.068),
+    ("generation", "uclanlp/plbart-base"): (139, 0.126, 7.11, 0.329, 1.879, 1.879),
 }
 
 
@@ -42,14 +42,14 @@ def differences(results: dict[str, Any], runs: list[dict[str, Any]]) -> list[str
     settings, task = results["settings"], get_task(results["task"]["name"]) if runs else None
     if task is None:
         return []
-    paper, writes = PRESETS["paper"].for_task(task), task.behaviour.writes_text
+    paper = PRESETS["paper"].for_task(task)
     wanted = {
         "epochs": paper.epochs,
         "batch_size": paper.batch_size,
         "warmup": paper.warmup_steps,
         "source_length": paper.source_length or task.source_length,
         "target_length": task.target_length,
-        "beams": paper.beams if writes else 1,
+        "beams": task.behaviour.decoding(task.target_length, paper.beams)[1],
         "collapses": paper.collapses,
         "limit": None,
         "eval_limit": None,
@@ -71,7 +71,8 @@ def differences(results: dict[str, Any], runs: list[dict[str, Any]]) -> list[str
         f"{name} {run['learning_rate']:g}" for name, run in first_runs.items() if run["learning_rate"] > 5e-4
     ]:
         notes.append(f"Learning rates above the paper's range: {', '.join(high)}.")
-    sizes = _SIZES.get(ALIASES.get(results["backbone"].lower(), results["backbone"]), {}) if writes else {}
+    backbone = ALIASES.get(results["backbone"].lower(), results["backbone"])
+    sizes = dict(zip(_GENERATING, _SIZES.get((task.kind, backbone), ()), strict=False))
     for name, run in first_runs.items():
         if name in sizes and abs(run["trainable_parameters"] / 1e6 / sizes[name] - 1) > 0.02:
             notes.append(

@@ -249,13 +249,8 @@ def beside_paper(summary: Summary) -> Section:
     ]
     notes = ["The backbone and the test split are the paper's. These things differ from it:"]
     notes += differences(summary.results, [run for method in published for run in method.finished])
-    return Section(
-        "Beside the Pass-Tuning paper",
-        ["Method", "Metric", "Here", "Paper"],
-        "llrr",
-        rows,
-        notes if rows else [],
-    )
+    header = ["Method", "Metric", "Here", "Paper"]
+    return Section("Beside the Pass-Tuning paper", header, "llrr", rows, notes if rows else [])
 
 
 def _codebleu_parts(summary: Summary) -> Section:
@@ -354,23 +349,14 @@ def _runs(summary: Summary) -> Section:
 
 
 def _tuning(summary: Summary) -> Section:
-    rows = [
-        [
-            trial["method"],
-            f"{trial['learning_rate']:g}",
-            _headline(trial, summary),
-            "chosen" if trial["chosen"] else "",
-        ]
-        for trial in summary.results["tuning"]
-    ]
+    rows, notes, trials = [], [], summary.results["tuning"]
+    for trial in trials:
+        method, rate = trial["method"], trial["learning_rate"]
+        rows.append([method, f"{rate:g}", _headline(trial, summary), "chosen" if trial["chosen"] else ""])
+        rates = [each["learning_rate"] for each in trials if each["method"] == method]
+        if trial["chosen"] and rate in (min(rates), max(rates)):
+            notes.append(f"The search for {method} ended with its best rate at an end of the range.")
     header = ["Method", "Learning rate", f"{METRICS[summary.headline].title} on validation", "Choice"]
-    notes = []
-    for trial in summary.results["tuning"]:
-        rates = [
-            each["learning_rate"] for each in summary.results["tuning"] if each["method"] == trial["method"]
-        ]
-        if trial["chosen"] and trial["learning_rate"] in (min(rates), max(rates)):
-            notes.append(f"The search for {trial['method']} ended with its best rate at an end of the range.")
     return Section("Learning-rate search", header, "lrrl", rows, notes)
 
 

@@ -48,7 +48,11 @@ class Kind(ABC):
     answer_part = "label"  # the part of `--columns` that holds the answer
     options: tuple[str, ...] = ()  # which of `labels` and `target_language` it takes
     paired: bool | None = None  # whether a row has a second input; None leaves that to the table
-    writes_text = False  # if so, it has a target length and beams
+    prediction_factor = 1  # a batch to predict for may be this many times one to train on
+    # When a task head first finds its signal in the graph, the graph network's gradient grows a thousandfold
+    # within some steps. Adam's estimate of its size lags, so at the full rate the steps overshoot, and a run
+    # can collapse to one answer.
+    graph_rate_share = 1 / 3
     problem_type: str  # transformers' name for the head's loss
 
     # Reading
@@ -75,6 +79,9 @@ class Kind(ABC):
         """What `show` gave, as text that `parse` reads back."""
         return str(shown)
 
+    def metrics_for(self, target_language: str | None) -> tuple[str, ...]:
+        return self.metrics
+
     def refuse_unused(self, given: Description, name: str) -> None:
         for option in ("labels", "target_language"):
             if getattr(given, option) and option not in self.options:
@@ -83,6 +90,14 @@ class Kind(ABC):
                 )
 
     # Training
+
+    def decoding(self, target_length: int, beams: int) -> tuple[int, int]:
+        """The target length and beams in use, where these are asked for."""
+        return 0, 1
+
+    def default_rate(self, for_text: float, for_head: float | None) -> float:
+        """Which of a method's learning rates suits this kind."""
+        return for_head or for_text
 
     def task_type(self, config: Any) -> str:
         """peft's name for how a backbone with this config does the task."""
@@ -128,6 +143,11 @@ class Kind(ABC):
         self, task: Task, train: Sequence[Example], rows: Sequence[Example]
     ) -> tuple[str, list[Any]]:
         """The name of a way to answer without a model, and its answers for `rows`."""
+
+    def cautions(self, validation: Sequence[Example]) -> list[str]:
+        """Why these rows cannot show a failure, if they cannot."""
+        note = "The validation rows all have one answer, so they cannot show whether training works."
+        return [note] if len({row.target for row in validation}) == 1 else []
 
     def failure(
         self, values: Sequence[Any], score: float, baseline: tuple[str, dict[str, float]]

@@ -35,7 +35,8 @@ class Generation(Kind):
     answer_part = "target"
     options = ("target_language",)
     paired = False
-    writes_text = True
+    prediction_factor = 4  # decoding is bound by reading the weights, and keeps no activations
+    graph_rate_share = 1
 
     def new_task(
         self, given: Description, train: Sequence[Located], others: Sequence[Located], name: str
@@ -60,6 +61,15 @@ class Generation(Kind):
 
     def parse(self, text: str, task: Task, where: str) -> Any:
         return text
+
+    def metrics_for(self, target_language: str | None) -> tuple[str, ...]:
+        return CODE_METRICS if target_language else self.metrics
+
+    def decoding(self, target_length: int, beams: int) -> tuple[int, int]:
+        return target_length, beams
+
+    def default_rate(self, for_text: float, for_head: float | None) -> float:
+        return for_text
 
     def task_type(self, config: Any) -> str:
         from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_MASKED_LM_MAPPING
@@ -98,6 +108,9 @@ class Generation(Kind):
         self, task: Task, train: Sequence[Example], rows: Sequence[Example]
     ) -> tuple[str, list[Any]]:
         return "copying the input", [row.source for row in rows]
+
+    def cautions(self, validation: Sequence[Example]) -> list[str]:
+        return []
 
     def failure(self, values: Sequence[Any], score: float, baseline: Any) -> str | None:
         return None  # on a repair, copying scores a higher BLEU than most useful models

@@ -11,7 +11,7 @@ from peft_struct.data.splitting import split_files, squeeze, unused_tables
 from peft_struct.data.tables import read_table
 from peft_struct.errors import InputError
 from peft_struct.tasks.catalog import BENCHMARKS, Benchmark
-from peft_struct.tasks.records import Example, Splits, Task
+from peft_struct.tasks.records import Example, Task, TaskData
 
 # The other test splits are known by their sizes, but anyone's split might have a round 1,000 rows.
 _TRANSLATE_TEST_DIGEST = "99f4efa47a61af91df117c880ef82b18e320bacae724708d5617002046164151"
@@ -105,7 +105,7 @@ def _is_official(test: list[Example], benchmark: Benchmark) -> bool:
     return hashlib.sha256("\n".join(texts).encode()).hexdigest() == _TRANSLATE_TEST_DIGEST
 
 
-def read_codexglue(task: Task, benchmark: Benchmark, folder: Path) -> Splits:
+def read_codexglue(task: Task, benchmark: Benchmark, folder: Path) -> TaskData:
     # The two sizes of refine have the same file names, and only their folders tell them apart.
     for name, other in BENCHMARKS.items():
         if other.hub_id == benchmark.hub_id and other.hub_config == folder.name != benchmark.hub_config:
@@ -127,4 +127,4 @@ def read_codexglue(task: Task, benchmark: Benchmark, folder: Path) -> Splits:
         [] if official else ["The test split is not the official one, so published scores do not compare."]
     )
     notes += unused_tables(folder, [*files.values(), *([folder / "data.jsonl"] if functions else [])])
-    return Splits(task, rows["train"], rows.get("validation", ()), test, notes, official)
+    return TaskData(task, rows["train"], rows.get("validation", ()), test, notes, official_test=official)

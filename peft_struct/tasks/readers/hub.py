@@ -7,7 +7,7 @@ from typing import Any
 from peft_struct.data.tables import cell_text
 from peft_struct.errors import InputError
 from peft_struct.tasks.catalog import Benchmark
-from peft_struct.tasks.records import Example, Splits, Task
+from peft_struct.tasks.records import Example, Task, TaskData
 
 
 class _MappedRows(Sequence[Example]):
@@ -51,8 +51,8 @@ def fetch(benchmark: Benchmark) -> Any:
     return loaded
 
 
-def read_hub(task: Task, benchmark: Benchmark) -> Splits:
+def read_hub(task: Task, benchmark: Benchmark) -> TaskData:
     rows = {str(split): _MappedRows(dataset, task, benchmark) for split, dataset in fetch(benchmark).items()}
     test = rows.get("test", ())
     official = len(test) == benchmark.test_rows
-    return Splits(task, rows["train"], rows.get("validation", ()), test, official_test=official)
+    return TaskData(task, rows["train"], rows.get("validation", ()), test, official_test=official)

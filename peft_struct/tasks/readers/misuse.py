@@ -13,7 +13,7 @@ from peft_struct.data.workers import map_items
 from peft_struct.progress import Monitor
 from peft_struct.tasks.local_names import local_variables, respell
 from peft_struct.tasks.readers.stdlib import STDLIB, stdlib_functions
-from peft_struct.tasks.records import Example, Splits, Task
+from peft_struct.tasks.records import Example, Task, TaskData
 
 # So that a function fits the task's length: a swap beyond the cut would leave two equal rows.
 MAX_CHARS = 800
@@ -51,7 +51,7 @@ def _twins(language: str, original: str) -> tuple[str, str | None]:
     return code, misuse(code, language) if len(code) <= MAX_CHARS else None
 
 
-def read_misuse(task: Task, folder: Path | None, language: str | None, monitor: Monitor) -> Splits:
+def read_misuse(task: Task, folder: Path | None, language: str | None, monitor: Monitor) -> TaskData:
     """Pairs from a folder, or from the standard library. A file or module stays in one split."""
     notes: list[str] = []
     if folder is None:
@@ -71,4 +71,4 @@ def read_misuse(task: Task, folder: Path | None, language: str | None, monitor: 
     mined = (
         f"{len(keyed) // 2:,} functions of {origin} were each paired with a copy that has a synthetic bug."
     )
-    return Splits(replace(task, source_language=language), train, validation, test, [mined, *notes])
+    return TaskData(replace(task, source_language=language), train, validation, test, [mined, *notes])

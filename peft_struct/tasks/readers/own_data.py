@@ -12,7 +12,7 @@ from peft_struct.tasks.kinds import KINDS, Kind
 from peft_struct.tasks.kinds.base import Description, Located
 from peft_struct.tasks.kinds.regression import NUMBER
 from peft_struct.tasks.readers.columns import candidate_names, find_column, require_column, with_task_columns
-from peft_struct.tasks.records import Example, Splits
+from peft_struct.tasks.records import Example, TaskData
 
 
 def table_files(data: Path) -> dict[str, Path]:
@@ -83,7 +83,7 @@ def _examples(table: Table, split: str, kind: Kind, columns: list[str]) -> Itera
         )
 
 
-def read_own_data(data: Path, given: Description) -> Splits:
+def read_own_data(data: Path, given: Description) -> TaskData:
     files = table_files(data)
     name, train = str(files["train"]), load_table(files["train"], candidate_names(given.columns, given.task))
     if not train.rows:
@@ -116,4 +116,4 @@ def read_own_data(data: Path, given: Description) -> Splits:
             )
     if data.is_dir():
         notes += unused_tables(data, files.values())
-    return Splits(task, rows["train"], rows.get("validation", ()), rows.get("test", ()), notes)
+    return TaskData(task, rows["train"], rows.get("validation", ()), rows.get("test", ()), notes)

@@ -7,10 +7,10 @@ from peft_struct.data.splitting import hold_out, squeeze
 from peft_struct.data.summaries import first_sentence
 from peft_struct.progress import Monitor
 from peft_struct.tasks.kinds.generation import summarization
-from peft_struct.tasks.records import Example, Splits
+from peft_struct.tasks.records import Example, TaskData
 
 
-def mine_folder(folder: Path, language: str | None, monitor: Monitor) -> Splits:
+def mine_folder(folder: Path, language: str | None, monitor: Monitor) -> TaskData:
     """A row for each documented function, split by file."""
     notes: list[str] = []
     language, functions = language_functions(folder, language, notes, monitor, stripped=True)
@@ -25,4 +25,4 @@ def mine_folder(folder: Path, language: str | None, monitor: Monitor) -> Splits:
     )
     files = len({file for file, _ in keyed})
     mined = f"{len(keyed):,} documented functions were mined from {files:,} files, and split by file."
-    return Splits(summarization(language), train, validation, test, [mined, *notes])
+    return TaskData(summarization(language), train, validation, test, [mined, *notes])

@@ -11,7 +11,7 @@ from pathlib import Path
 from peft_struct.data.splitting import hold_out, squeeze
 from peft_struct.data.summaries import first_sentence
 from peft_struct.errors import InputError
-from peft_struct.tasks.records import Example, Splits, Task
+from peft_struct.tasks.records import Example, Task, TaskData
 
 # Tests, tables of data, and the packages that many distributions leave out or ship separately.
 _SKIPPED = {
@@ -60,7 +60,7 @@ def stdlib_functions() -> Iterator[tuple[str, str, ast.FunctionDef | ast.AsyncFu
             yield module, "\n".join(lines[node.lineno - 1 : node.end_lineno]), node
 
 
-def read_stdlib(task: Task) -> Splits:
+def read_stdlib(task: Task) -> TaskData:
     seen: set[str] = set()
     keyed = []
     for module, code, node in stdlib_functions():
@@ -75,4 +75,4 @@ def read_stdlib(task: Task) -> Splits:
             seen |= marks
     train, validation, test = hold_out(keyed, 2, "modules with documented functions")
     note = f"{len(keyed):,} functions were mined from {STDLIB}, and split by module."
-    return Splits(task, train, validation, test, [note])
+    return TaskData(task, train, validation, test, [note])
