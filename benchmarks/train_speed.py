@@ -1,60 +1,187 @@
-"""Examples a second of `peft-struct train`, against float32 padded as in the Pass-Tuning authors' code.
+"""Training with `speed_up` against stock peft LoRA, both under Trainer, on the GPU if there is one.
 
-python benchmarks/train_speed.py BACKBONE DATA
+python benchmarks/train_speed.py BACKBONE TASK DATA [--methods lora pass-tuning-plus] [--against lora]
 
-DATA is CodeXGLUE's Java to C# folder. Both sides train the default method, on rows of every length.
+All sides get the same batches: real rows, sorted by length within 50 batches as Trainer's own grouping does,
+and taken evenly from the shortest to the longest. Each side runs in a new process, in bfloat16. Stock peft is
+tried with both kinds of attention and both dtypes of weights, and its best time and its lowest memory each
+count. Memory is the weights and the most that training added to them. The limit is the time of the frozen
+matrix products on real tokens alone, at this machine's best rate for a large product.
 """
 
-import statistics
-import sys
-import tempfile
+import argparse
 import time
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from multiprocessing import get_context
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+import transformers
 from peft import get_peft_model
 
-from peft_struct import GraphCollator, load_backbone, plus_config
-from peft_struct.bench.settings import Options
-from peft_struct.bench.training import train_adapter
+from peft_struct import load_backbone, speed_up
+from peft_struct.backbones.codec import Codec
+from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.loading import read_config
+from peft_struct.graph.table import table_of
 from peft_struct.tasks import load_task
-from peft_struct.training.adapter import Card
-from peft_struct.training.batch_order import GROUPED_BATCHES
-from peft_struct.training.ranks import Ranks
+from peft_struct.tasks.collation import Collator, Row, encode_row
+from peft_struct.training.memory import PeakMemory
+from peft_struct.training.methods import METHODS
+from peft_struct.training.precision import move_to_device
+from peft_struct.training.trainer import OneDevicePerProcess
 
-TASK, BATCH_SIZE = "translate:java-cs", 8
-
-
-def with_defaults(backbone: str, data: str) -> float:
-    # Whole groups of batches, so that short and long ones count as in a full run.
-    options = Options(backbone=backbone, task=TASK, data=data, max_steps=2 * GROUPED_BATCHES, eval_limit=1)
-    with tempfile.TemporaryDirectory() as scratch:
-        folder, _ = train_adapter(options, out=scratch, quiet=True)
-        return Card.read(folder).training["train_examples_per_second"]
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+GROUP = 50
 
 
-def padded(backbone: str, data: str) -> float:
-    """Every such step costs the same, so the median of three will do."""
-    device, rows = Ranks().device, load_task(TASK, data, limit=BATCH_SIZE).train
-    model, tokenizer = load_backbone(backbone, "SEQ_2_SEQ_LM")
-    model = get_peft_model(model, plus_config(model, "SEQ_2_SEQ_LM")).to(device).train()
-    optimizer = torch.optim.AdamW([p for p in model.parameters() if p.requires_grad], fused=True)
-    fixed = {"padding": "max_length", "truncation": True, "return_tensors": "pt"}
-    batch = tokenizer([row.source for row in rows], max_length=320, **fixed)
-    batch["labels"] = tokenizer(text_target=[row.target for row in rows], max_length=256, **fixed).input_ids
-    collate = GraphCollator(tokenizer, "java", source_length=320, cache=False)
-    batch["code_graph"] = collate([row.source for row in rows])["code_graph"]
-    batch, times = batch.to(device), []
-    for _ in range(3):
-        start = time.perf_counter()
-        loss = model(**batch, use_cache=False).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        loss.item()  # waits for a GPU
-        times.append(time.perf_counter() - start)
-    return BATCH_SIZE / statistics.median(times)
+class Side(NamedTuple):
+    method: str
+    fast: bool
+    attention: str = "sdpa"
+    weights: str = "float32"
+
+
+class Result(NamedTuple):
+    seconds: float
+    first_step: float
+    bytes: int
+    operations: float
+
+
+class Clock(transformers.TrainerCallback):
+    def __init__(self) -> None:
+        self.times = [now()]
+
+    def on_step_end(self, *_: Any, **__: Any) -> None:
+        self.times.append(now())
+
+
+def now() -> float:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def prepare(options: argparse.Namespace, side: Side) -> tuple[Any, Any, list[list[Row]], float]:
+    """The model, the function that collates, the batches, and their frozen products' operations."""
+    data = load_task(options.task, options.data, limit=GROUP * options.batch_size, eval_limit=1)
+    task, kind, method = data.task, data.task.behaviour, METHODS[side.method]
+    task_type = kind.task_type(read_config(options.backbone))
+    torch.manual_seed(0)
+    model, tokenizer = load_backbone(
+        options.backbone,
+        task_type,
+        source_language=task.source_language,
+        target_language=task.target_language,
+        attn_implementation=side.attention,
+        dtype=getattr(torch, side.weights),
+        **kind.head_options(task),
+    )
+    codec, rows = Codec(model.config, tokenizer, task_type), []
+    for row in data.train:
+        graphs = [table_of(text, task.source_language, tokenizer) for text in row.inputs if method.graphs]
+        rows.append(encode_row(codec, task, row.inputs, row.target, graphs))
+    rows.sort(key=lambda row: len(row.source) + row.num_target_tokens)
+    starts = ((np.arange(options.steps) + 0.5) * GROUP / options.steps).astype(int) * options.batch_size
+    batches = [
+        rows[start : start + options.batch_size] for start in np.random.default_rng(0).permutation(starts)
+    ]
+    operations = frozen_operations(model, [row for batch in batches for row in batch])
+    if method.config:
+        model = get_peft_model(model, method.config(model, task_type, 32))
+    if side.fast:
+        if side.weights == "float32":
+            move_to_device(model, "bfloat16", DEVICE)  # as `train` does
+        speed_up(model)
+    collator = Collator(
+        tokenizer.pad_token_id, task.source_length, task.target_length, task_type == "CAUSAL_LM"
+    )
+    return model.to(DEVICE), lambda items: kind.collate(collator, items[0]), batches, operations
+
+
+def frozen_operations(model: Any, rows: list[Row]) -> float:
+    """Two for each weight and token forwards, and two backwards."""
+    layout, head = ModelLayout(model), model.get_output_embeddings()
+    sources, targets = sum(len(row.source) for row in rows), sum(row.num_target_tokens for row in rows)
+    total = 0 if head is None else head.weight.numel() * targets
+    for path in layout.linear_layers():
+        site, _, name = path.rpartition(".")
+        if len(layout.stacks) == 1:
+            tokens = sources + targets * (head is not None)
+        else:
+            reads_source = path.startswith(layout.stacks[0]) or (
+                site in layout.source_sites and name[0] in "kv"
+            )
+            tokens = sources if reads_source or head is None else targets
+        total += model.get_submodule(path).weight.numel() * tokens
+    return 4 * total
+
+
+def measure(options: argparse.Namespace, side: Side) -> Result:
+    model, collate, batches, operations = prepare(options, side)
+    weights = sum(each.clone().nbytes for each in model.parameters())  # reading maps them in
+    with TemporaryDirectory() as scratch, PeakMemory(DEVICE) as memory:
+        arguments = OneDevicePerProcess(
+            scratch,
+            bf16=True,
+            use_cpu=DEVICE.type == "cpu",
+            per_device_train_batch_size=1,
+            num_train_epochs=1,
+            train_sampling_strategy="sequential",
+            dataloader_pin_memory=DEVICE.type == "cuda",
+            remove_unused_columns=False,
+            save_strategy="no",
+            disable_tqdm=True,
+            report_to="none",
+        )
+        longest = max(batches, key=lambda rows: sum(len(row.source) for row in rows))  # first, and not timed
+        trainer = transformers.Trainer(model, arguments, collate, [longest, *batches])
+        trainer.remove_callback(transformers.PrinterCallback)
+        trainer.add_callback(clock := Clock())
+        trainer.train()
+        start, warm, *_, end = clock.times
+        return Result(end - warm, warm - start, weights + memory.bytes, operations)
+
+
+def best_rate(tokens: int) -> float:
+    left, right = (torch.randn(size, 768, device=DEVICE).bfloat16() for size in (tokens, 3072))
+    times = [(now(), left @ right.T)[0] for _ in range(12)]
+    return 2 * tokens * 768 * 3072 / np.diff(times).min()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("backbone", "task", "data"):
+        parser.add_argument(name)
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=["lora", "pass-tuning-plus"])
+    parser.add_argument("--against", choices=METHODS, default="lora", help="The method that runs unchanged.")
+    parser.add_argument("--batch-size", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=10)
+    options = parser.parse_args()
+    stock = [
+        Side(options.against, False, *each) for each in product(("sdpa", "eager"), ("float32", "bfloat16"))
+    ]
+    sides, results = [*stock, *(Side(method, True) for method in options.methods)], {}
+    for side in sides:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            results[side] = pool.submit(measure, options, side).result()
+    fastest, smallest = (min(getattr(results[side], name) for side in stock) for name in ("seconds", "bytes"))
+    rate = max(map(best_rate, (512, 1024, 16384)))
+    print(f"{options.backbone}, {options.task}, {DEVICE}; best rate {rate / 1e9:.0f} GFLOP/s")
+    for side, result in results.items():
+        name = f"{side.method}, " + ("speed_up" if side.fast else f"{side.attention}, {side.weights} weights")
+        print(
+            f"{name:<30} {options.steps * options.batch_size / result.seconds:6.2f} rows/s, "
+            f"{fastest / result.seconds:.2f} times; "
+            f"{result.bytes / 1e9:.2f} GB, {result.bytes / smallest:.2f} times; "
+            f"{result.operations / rate / result.seconds:.0%} of the limit; "
+            f"first step {result.first_step:.1f} s"
+        )
 
 
 if __name__ == "__main__":
-    ours, theirs = with_defaults(*sys.argv[1:]), padded(*sys.argv[1:])
-    print(f"train: {ours:.2f} examples a second; padded float32: {theirs:.2f}; {ours / theirs:.1f} times")
+    main()

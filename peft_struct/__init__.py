@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from peft_struct.bench.prediction import predict as predict
     from peft_struct.bench.settings import Options as Options
     from peft_struct.bench.training import train_adapter as train_adapter
+    from peft_struct.decoding.greedy import draft_decoding as draft_decoding
     from peft_struct.errors import InputError as InputError
     from peft_struct.graph import build_graph as build_graph
     from peft_struct.inference.predictor import Prediction as Prediction
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from peft_struct.methods import lora_config as lora_config
     from peft_struct.methods import plus_config as plus_config
     from peft_struct.retrieval import initialize_prefix as initialize_prefix
+    from peft_struct.speed.training import speed_up as speed_up
     from peft_struct.tasks.graph_collator import GraphCollator as GraphCollator
 
 _HOMES = {
@@ -39,6 +41,7 @@ _HOMES = {
     "PassTuningConfig": "methods",
     "Prediction": "inference.predictor",
     "build_graph": "graph",
+    "draft_decoding": "decoding.greedy",
     "initialize_prefix": "retrieval",
     "load_backbone": "backbones.loading",
     "load_predictor": "inference.predictor",
@@ -47,6 +50,7 @@ _HOMES = {
     "predict": "bench.prediction",
     "run_benchmark": "bench.benchmark",
     "run_grid": "bench.grid",
+    "speed_up": "speed.training",
     "train_adapter": "bench.training",
 }
 __all__ = list(_HOMES)

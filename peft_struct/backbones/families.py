@@ -108,7 +108,12 @@ class ModelLayout:
     @property
     def first_layer(self) -> str:
         """The transformer layer that receives the source's embeddings."""
-        return re.sub(r"(\.\d+)\..*", r"\1", self.source_sites[0])
+        return self.layers(self.stacks[0])[0]
+
+    def layers(self, stack: str) -> list[str]:
+        """The transformer layers of one of `stacks`, in order."""
+        sites = (path for path in self.sites if path.startswith(f"{stack}." if stack else ""))
+        return list(dict.fromkeys(re.sub(r"(\.\d+)\..*", r"\1", path) for path in sites))
 
     @property
     def key_width(self) -> int:

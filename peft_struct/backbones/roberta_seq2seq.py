@@ -34,6 +34,12 @@ _DECODER_LAYERS = 6
 _DECODER_FEED_FORWARD = 2048
 
 
+class TiedHead(nn.Module):
+    def forward(self, states: Tensor, words: Tensor) -> Tensor:
+        """(batch, new, hidden) and the embeddings (vocabulary, hidden) to logits."""
+        return nn.functional.linear(states, words)
+
+
 class RobertaSeq2Seq(RobertaPreTrainedModel, GenerationMixin):
     """What the two models share: labels, the loss and the cache. A subclass supplies `_decode`."""
 
@@ -55,6 +61,7 @@ class RobertaSeq2Seq(RobertaPreTrainedModel, GenerationMixin):
         config.is_decoder = False
         super().__init__(config)
         self.roberta = RobertaModel(config, add_pooling_layer=False)
+        self.tied_head = TiedHead()
 
     def get_encoder(self, modality: str | None = None) -> RobertaModel:
         return self.roberta
@@ -110,7 +117,7 @@ class RobertaSeq2Seq(RobertaPreTrainedModel, GenerationMixin):
         states = self._decode(
             source, source_mask.bool(), decoder_inputs_embeds, decoder_attention_mask, cache, kwargs
         )
-        logits = nn.functional.linear(states, words.weight)
+        logits = self.tied_head(states, words.weight)
         loss = None
         if labels is not None:
             # Trainer counts the labels of all accumulated batches, and expects a share of their mean.

@@ -13,6 +13,7 @@ class Preset:
 
     Attributes:
         methods, method: The defaults of `bench` and of `train`.
+        chooses_beams: Whether `train` takes greedy decoding unless `beams` do clearly better.
         min_steps: The fewest steps. Without `epochs`, training takes just these.
         warmup_steps: None is a tenth of the steps.
         source_length, target_length: None is the task's own.
@@ -24,6 +25,7 @@ class Preset:
     beams: int
     methods: tuple[str, ...] = ("none", "lora", "pass-tuning")
     method: str = "pass-tuning-plus"
+    chooses_beams: bool = False
     eval_limit: int | None = None
     min_steps: int = 1
     epochs: int | None = None
@@ -73,6 +75,7 @@ PRESETS = {
     "standard": Preset(
         batch_size=8,
         beams=4,
+        chooses_beams=True,
         min_steps=300,
         epochs=3,
         by_task={"generation": {"epochs": 5}, "pair": {"epochs": 2}},

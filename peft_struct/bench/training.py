@@ -11,6 +11,7 @@ from peft_struct.bench.settings import Options, default_folder, resolve_learning
 from peft_struct.errors import RunError
 from peft_struct.storage import claim, require_ours
 from peft_struct.training.adapter import CARD
+from peft_struct.training.beams import validation_outputs
 from peft_struct.training.evaluation import count_outputs, output_notes, score_values
 from peft_struct.training.experiment import Experiment
 from peft_struct.training.methods import resolve_methods
@@ -87,7 +88,8 @@ def train_adapter(
         untuned = run.score_untuned()
         monitor.heading = chosen.name
         training = run.train()
-        outputs = run.evaluator().outputs(experiment.rows("validation", chosen), monitor)
+        chooses = options.beams is None and PRESETS[settings.preset].chooses_beams
+        outputs = validation_outputs(run, experiment, chosen, chooses)
     for note in output_notes(experiment.task, len(outputs), count_outputs(outputs)):
         monitor.note(note)
     scores = Scores(score_values(task, [each.value for each in outputs], validation))

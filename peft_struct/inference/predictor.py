@@ -13,7 +13,7 @@ from peft_struct.tasks.inputs import prepare_input
 from peft_struct.training.adapter import Card, load_trained
 from peft_struct.training.evaluation import Evaluator
 from peft_struct.training.methods import METHODS
-from peft_struct.training.precision import move_to_device, resolve_precision
+from peft_struct.training.precision import prepare_to_predict, resolve_precision
 from peft_struct.training.ranks import Ranks
 
 
@@ -106,7 +106,7 @@ def load_predictor(
     if precision == "auto" and card.settings["precision"] == "float32":
         precision = "float32"
     precision = resolve_precision(precision, ranks.device, loaded.model.name_or_path)
-    move_to_device(model, precision, ranks.device)
+    prepare_to_predict(model, precision, ranks.device)
     scrambled = card.method in METHODS and METHODS[card.method].graphs == "scrambled"
     return Predictor(
         Evaluator(
@@ -117,7 +117,7 @@ def load_predictor(
             reads_graphs=getattr(getattr(model, "active_peft_config", None), "graph", None) == "input",
             precision=precision,
             ranks=ranks,
-            beams=beams or card.settings["beams"],
+            beams=beams or (card.training or {}).get("beams") or card.settings["beams"],
             trained_batch_size=card.settings["batch_size"] // card.settings["accumulation"],
             batch_size=batch_size,
         )

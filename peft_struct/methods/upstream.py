@@ -1,13 +1,16 @@
-"""Every use of a private part of peft or transformers, other than the tuner hooks in `tuner.py`."""
+"""Every use of a private part of peft, transformers or torch, other than the tuner hooks in `tuner.py`."""
 
 import inspect
+import platform
 import re
 import sys
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from typing import Any
 
+import torch
 from peft import mapping
+from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import Tensor, nn
 from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
@@ -55,9 +58,9 @@ class SiteConfig:
     from building the masks that the real attention function needs.
     """
 
-    def __init__(self, original: Any, function: str, site: int) -> None:
-        self.original = original
-        self.site = site
+    def __init__(self, config: Any, function: str, site: int | None) -> None:
+        self.original: Any = config.original if isinstance(config, SiteConfig) else config
+        self.site = site  # the module's place among the prefixes, if it has one
         self._attn_implementation = function
 
     def __getattr__(self, name: str) -> Any:
@@ -123,7 +126,8 @@ def name_arguments(model: nn.Module, names: tuple[str, ...], prompts: Prompts | 
 
 
 def unname_arguments(model: nn.Module) -> None:
-    model.__class__ = type(model).__mro__[1]
+    named = next(cls for cls in type(model).__mro__ if "names_arguments" in vars(cls))
+    model.__class__ = named.__mro__[1]
     _update_dispatched(model)
 
 
@@ -139,15 +143,11 @@ def _naming(original: Any, names: tuple[str, ...], prompts: Prompts | None) -> A
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return original.forward(self, *args, **kwargs)
 
-    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
-        return _blank, (original, names, prompts), self.__getstate__()
-
     signature = inspect.signature(original.forward)
     *own, rest = signature.parameters.values()
     added = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None) for name in names]
     forward.__signature__ = signature.replace(parameters=[*own, *added, rest])  # type: ignore[attr-defined]
-    # transformers and peft look a class up by its name and module.
-    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": original.__module__}
+    members = {"forward": forward, "names_arguments": True}
     if prompts is not None:
 
         @wraps(original.generate)
@@ -157,8 +157,87 @@ def _naming(original: Any, names: tuple[str, ...], prompts: Prompts | None) -> A
             return original.generate(self, *args, **prompts(kwargs))
 
         members["generate"] = generate
+    return _subclass(original, members, (_naming, names, prompts))
+
+
+def wrap_forward(module: nn.Module, wrapper: Callable[..., Any], training: bool = True) -> None:
+    """Make `module` run `wrapper(module, its own forward, *args, **kwargs)` while its mode is `training`.
+
+    Unlike a pair of hooks, a wrapper can hold a context. A second call changes nothing.
+    """
+    if wrapper not in getattr(module, "forward_wrappers", ()):
+        original: Any = type(module)
+        module.__class__ = _wrapping(original, wrapper, training)
+
+
+@cache
+def _wrapping(original: Any, wrapper: Callable[..., Any], training: bool) -> Any:
+    @wraps(original.forward)
+    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        if self.training != training or torch.compiler.is_compiling():
+            return original.forward(self, *args, **kwargs)
+        return wrapper(self, partial(original.forward, self), *args, **kwargs)
+
+    wrappers = (*getattr(original, "forward_wrappers", ()), wrapper)
+    return _subclass(
+        original, {"forward": forward, "forward_wrappers": wrappers}, (_wrapping, wrapper, training)
+    )
+
+
+def by_name(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of a call of `module`, all as keywords."""
+    return dict(zip(_parameters(type(module).forward)[1:], args, strict=False)) | kwargs
+
+
+@cache
+def _parameters(function: Callable[..., Any]) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def _subclass(original: Any, members: dict[str, Any], recipe: tuple[Any, ...]) -> Any:
+    """`recipe` is the function that makes this class, and its arguments after `original`."""
+    recipes = (*getattr(original, "class_recipes", ()), recipe)
+
+    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
+        return _blank, (type(self).__mro__[len(recipes)], recipes), self.__getstate__()
+
+    # transformers and peft look a class up by its name and module.
+    members |= {"__reduce_ex__": reduce, "__module__": original.__module__, "class_recipes": recipes}
     return type(original)(original.__name__, (original,), members)
 
 
-def _blank(*recipe: Any) -> Any:
-    return object.__new__(_naming(*recipe))
+def _blank(cls: Any, recipes: tuple[tuple[Any, ...], ...]) -> Any:
+    for make, *arguments in recipes:
+        cls = make(cls, *arguments)
+    return object.__new__(cls)
+
+
+def plain_greedy(model: Any, *args: Any, **kwargs: Any) -> Any:
+    """The loop that `generate` would have run without `custom_generate`."""
+    return model._sample(*args, **kwargs)
+
+
+def peft_reads_rows(model: Any) -> bool:
+    """Whether peft is adding a prompt to each row of `generate`, or giving the rows adapters of their own."""
+    owner = getattr(model.prepare_inputs_for_generation, "__self__", None)
+    layers = (each for each in model.modules() if isinstance(each, BaseTunerLayer))
+    return getattr(getattr(owner, "active_peft_config", None), "is_prompt_learning", False) or bool(
+        getattr(next(layers, None), "_forward_pre_hooks", None)
+    )
+
+
+def has_blocked_products(dtype: torch.dtype) -> bool:
+    if not torch.backends.mkldnn.is_available() or platform.machine().lower() not in ("x86_64", "amd64"):
+        return False
+    return dtype == torch.float32 or (
+        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+def blocked_weight(weight: Tensor) -> Tensor:
+    """A linear layer's weight (out, in) in oneDNN's own layout, as torch's compiler stores it."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight, None)
+
+
+def blocked_product(inputs: Tensor, blocks: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, blocks, bias, "none", [], "")

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from peft_struct.backbones.loading import read_config
+from peft_struct.decoding.frozen import freeze
 from peft_struct.errors import InputError
 
 _HALF = {"bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -60,3 +61,9 @@ def move_to_device(model: nn.Module, precision: str, device: torch.device) -> No
             if isinstance(module, nn.Linear) and not module.weight.requires_grad:
                 module.weight = nn.Parameter(module.weight.to(dtype), requires_grad=False)
     model.to(device)
+
+
+def prepare_to_predict(model: nn.Module, precision: str, device: torch.device) -> None:
+    """`move_to_device`, for a model that will not be trained or saved again."""
+    move_to_device(model, precision, device)
+    freeze(model, _HALF.get(precision, torch.float32))

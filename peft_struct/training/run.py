@@ -35,7 +35,7 @@ from peft_struct.training.experiment import Experiment
 from peft_struct.training.hardware import versions
 from peft_struct.training.memory import PeakMemory
 from peft_struct.training.methods import METHODS, Method
-from peft_struct.training.precision import move_to_device
+from peft_struct.training.precision import move_to_device, prepare_to_predict
 from peft_struct.training.settings import PROTOCOL, Settings
 from peft_struct.training.trainer import Job, ResumableTrainer, trainable_parameters
 
@@ -140,18 +140,29 @@ class Run:
 
     def evaluator(self) -> Evaluator:
         """For the trained model, which is loaded unless it was trained just now."""
-        settings = self._experiment.settings
+        return self._experiment.evaluator(self._finished_model, self._method)
 
-        def load() -> Any:
-            model, _ = load_trained(self._folder, self.card, settings.backbone, fresh)
-            move_to_device(model, settings.precision, self._ranks.device)
-            return model
-
-        if self._model is None:
+    @cached_property
+    def _finished_model(self) -> Any:
+        settings, model = self._experiment.settings, self._model
+        if model is None:
             same_tokens = self.card.language_codes == language_codes(self._experiment.codec.tokenizer)
             fresh = self._backbone if same_tokens and self._method.trains != "everything" else None
-            self._model = self._ranks.each(load)
-        return self._experiment.evaluator(self._model, self._method)
+            model, _ = self._ranks.each(
+                lambda: load_trained(self._folder, self.card, settings.backbone, fresh)
+            )
+        self._ranks.each(lambda: prepare_to_predict(model, settings.precision, self._ranks.device))
+        return model
+
+    @property
+    def beams(self) -> int | None:
+        """Those that were chosen on validation rows, if any were."""
+        return (self.card.training or {}).get("beams")
+
+    def keep_beams(self, beams: int | None) -> None:
+        if beams != self.beams:
+            self.card = replace(self.card, training=(self.card.training or {}) | {"beams": beams})
+            self._ranks.first(lambda: self.card.write(self._folder))
 
     def _abandon(self) -> None:
         """Leave the folder free for another learning rate or config."""

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from peft_struct.errors import DivergedError
 from peft_struct.methods.upstream import enable_checkpointing
+from peft_struct.speed.training import speed_up
 from peft_struct.tasks.collation import Collator, Row
 from peft_struct.tasks.kinds import Kind
 from peft_struct.training.checkpoint import History, load_checkpoint, save_checkpoint
@@ -78,6 +79,7 @@ class ResumableTrainer(transformers.Trainer):
         self.job, self.runtime, self._memory, ranks = job, runtime, memory, runtime.ranks
         if runtime.gradient_checkpointing:
             enable_checkpointing(model)
+        speed_up(model)
         by_rate = sorted(trainable_parameters(model).items(), key=lambda item: -job.rate_of(item[0]))
         self._weights = dict(by_rate)  # in the optimizer's order
         groups: dict[float, list[nn.Parameter]] = {}

@@ -47,13 +47,18 @@ class GraphAttention(GraphLayer):
 
 class GraphConvolution(GraphLayer):
     def weights(self, values: Tensor, edges: TorchEdges, types: Tensor) -> Tensor:
-        degrees = torch.bincount(edges.targets).float()
+        degrees = group_sizes(edges.targets, edges.nodes).float()
         return (degrees[edges.sources] * degrees[edges.targets]).rsqrt()[:, None].repeat(1, self.heads)
 
 
 def graph_layers(config: PassTuningConfig) -> nn.ModuleList:
     kind = {"gat": GraphAttention, "gcn": GraphConvolution}[config.gnn]
     return nn.ModuleList(kind(config.gnn_width, config.gnn_heads) for _ in range(config.gnn_layers))
+
+
+def group_sizes(groups: Tensor, count: int) -> Tensor:
+    """(items,) to (count,). `torch.bincount` would wait for a GPU."""
+    return groups.new_zeros(count).index_add_(0, groups, torch.ones_like(groups))
 
 
 def normalise(states: Tensor) -> Tensor:

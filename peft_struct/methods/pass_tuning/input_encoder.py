@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from peft_struct.graph.table import EDGE, KIND_BUCKETS, LINK, NODE
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
-from peft_struct.methods.pass_tuning.gnn import EDGE_TYPES, graph_layers, normalise
+from peft_struct.methods.pass_tuning.gnn import EDGE_TYPES, graph_layers, group_sizes, normalise
 from peft_struct.methods.pass_tuning.message_passing import edge_backend
 
 
@@ -38,6 +38,13 @@ class BatchGraph:
         _, self.positions, leaves, self.ids = tables[self.rows, entries].T
         self.leaves = leaves + before[self.rows]
         self.lengths = source_lengths(tables)
+        self.longest = int(self.lengths.max())
+
+    def to(self, device: torch.device) -> "BatchGraph":
+        for name, tensor in vars(self).items():
+            if isinstance(tensor, Tensor):
+                setattr(self, name, tensor.to(device, non_blocking=True))
+        return self
 
 
 class InputEncoder(nn.Module):
@@ -67,7 +74,7 @@ class InputEncoder(nn.Module):
         """
         device, nodes, dtype = embeddings.device, len(graph.kinds), self.projection.dtype
         edges = edge_backend(self.config.graph_backend, device)(graph.sources, graph.targets, nodes)
-        degrees = torch.bincount(graph.targets * EDGE_TYPES + graph.types, minlength=nodes * EDGE_TYPES)
+        degrees = group_sizes(graph.targets * EDGE_TYPES + graph.types, nodes * EDGE_TYPES)
         with torch.autocast(device.type, enabled=False):
             states = _means(self.tokens(normalise(embeddings.to(dtype))), graph.leaves, nodes)
             states = states + self.kinds(graph.kinds)
@@ -75,7 +82,7 @@ class InputEncoder(nn.Module):
             for layer in self.layers:
                 states = layer(states, edges, graph.types)
             narrow = normalise(self.narrow(states.index_select(0, graph.leaves)))
-            batch, length = len(graph.lengths), int(graph.lengths.max())
+            batch, length = len(graph.lengths), graph.longest
             own = _means(narrow, graph.rows * length + graph.positions, batch * length)
             own = own.unflatten(0, (batch, length))
             whole = normalise(self.readout(_highest(states, graph.owners, batch)))
@@ -94,4 +101,4 @@ def _highest(values: Tensor, groups: Tensor, count: int) -> Tensor:
 def _means(values: Tensor, groups: Tensor, count: int) -> Tensor:
     """The mean of `values` (items, width) in each of `count` groups, or zeros. `groups` is (items,)."""
     sums = values.new_zeros(count, values.shape[1]).index_add(0, groups, values)
-    return sums / torch.bincount(groups, minlength=count).clamp(min=1)[:, None]
+    return sums / group_sizes(groups, count).clamp(min=1)[:, None]

@@ -11,6 +11,7 @@ from peft_struct.backbones.families import ModelLayout
 from peft_struct.errors import InputError
 from peft_struct.graph.table import LINK
 from peft_struct.methods.hooked import HookedLayer
+from peft_struct.methods.host import HOST, HostCopies
 from peft_struct.methods.pass_tuning.input_encoder import BatchGraph, source_lengths
 from peft_struct.methods.upstream import checkpoint_keyword, name_arguments, unname_arguments
 
@@ -56,17 +57,17 @@ class InputGraphLayer(HookedLayer):
         super().detach(model)
 
     def forward(self, tables: Tensor) -> tuple[Tensor, ...]:
-        """What travels as `STATES`. Several active adapters are joined along the rank."""
-        tables = tables.to(self.backbone_device)
+        """What travels as `STATES`. `tables` are on the CPU. Several adapters are joined along the rank."""
         # Beam search repeats each row.
         is_new = nn.functional.pad((tables[1:] != tables[:-1]).flatten(1).any(1), (1, 0), value=True)
-        graph = BatchGraph(tables[is_new])
+        graph = BatchGraph(tables[is_new]).to(self.backbone_device)
         with torch.no_grad():
             embeddings = self.embed(graph.ids).detach()
         adapters: list[Any] = self.applied()
         states = torch.cat([adapter(graph, embeddings) for adapter in adapters], dim=2)
         projections = torch.cat([adapter.projection for adapter in adapters], dim=1)
-        return states.index_select(0, is_new.cumsum(0) - 1), *projections.unbind()
+        rows = (is_new.cumsum(0) - 1).to(states.device, non_blocking=True)
+        return states.index_select(0, rows), *projections.unbind()
 
     def supply(self, reads_source: bool, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Arguments:
         """A forward pre-hook for the trunk and for each stack, since `generate` calls the encoder alone."""
@@ -75,7 +76,11 @@ class InputGraphLayer(HookedLayer):
         if STATES in kwargs:
             return args, kwargs
         kwargs = {**kwargs, STATES: ()}
-        tables = kwargs.pop(GRAPH, None)
+        ids = args[0] if args else kwargs.get("input_ids")
+        host, tables = (
+            kwargs.pop(HOST, None) or HostCopies(kwargs | {"input_ids": ids}),
+            kwargs.pop(GRAPH, None),
+        )
         if not self.applied():
             return args, kwargs
         if not isinstance(tables, Tensor) or tables.ndim != 3:
@@ -85,12 +90,11 @@ class InputGraphLayer(HookedLayer):
             )
         cache = next((value for value in kwargs.values() if isinstance(value, Cache)), None)
         seen = 0 if cache is None else int(cache.get_seq_length())
-        if seen and (self.has_decoder or seen >= int(source_lengths(tables).max())):
+        if seen and (self.has_decoder or seen >= int(source_lengths(host.of(tables)).max())):
             return args, kwargs
-        ids = args[0] if args else kwargs.get("input_ids")
         if reads_source and ids is not None and not seen:
-            _require_match(tables, ids, whole=cache is None or self.has_decoder)
-        states, *projections = self(tables)
+            _require_match(host.of(tables), host.of(ids), whole=cache is None or self.has_decoder)
+        states, *projections = self(host.of(tables))
         return args, kwargs | {STATES: (states[:, seen:], *projections)}
 
 
@@ -120,7 +124,7 @@ def _receive(site: int, module: nn.Module, args: Any, kwargs: dict[str, Any]) ->
 def _require_match(tables: Tensor, ids: Tensor, whole: bool) -> None:
     """`ids` is (batch, length). Unless `whole`, more of the source may follow in a later call."""
     if len(tables) == len(ids):
-        what, positions, _, linked = tables.to(ids.device).long().unbind(-1)
+        what, positions, _, linked = tables.long().unbind(-1)
         inside = positions < ids.shape[1]
         differs = torch.where(inside, ids.gather(1, positions * inside) != linked, whole)
         if not (differs & (what == LINK)).any():
@@ -135,7 +139,8 @@ def _require_target(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Non
     tables, ids = kwargs.get(GRAPH), kwargs.get("input_ids")
     if not isinstance(tables, Tensor) or tables.ndim != 3 or ids is None:
         return
-    _require_match(tables, ids, whole=True)  # UniXcoder's stack sees only embeddings
+    host = HostCopies.shared(kwargs)
+    _require_match(host.of(tables), host.of(ids), whole=True)  # UniXcoder's stack sees only embeddings
     if all(kwargs.get(name) is None for name in ("labels", "decoder_input_ids", "decoder_inputs_embeds")):
         raise InputError(
             "The batch has neither labels nor decoder_input_ids. "
@@ -148,8 +153,8 @@ def _require_unscored_prompt(module: nn.Module, args: Any, kwargs: dict[str, Any
     tables, labels = kwargs.get(GRAPH), kwargs.get("labels")
     if tables is None or labels is None:
         return
-    places = torch.arange(labels.shape[1], device=labels.device)
-    parsed = places < source_lengths(tables).to(labels.device)[:, None]
+    tables, labels = map(HostCopies.shared(kwargs).of, (tables, labels))
+    parsed = torch.arange(labels.shape[1]) < source_lengths(tables)[:, None]
     if labels.shape != kwargs.get("input_ids", labels).shape or (labels[parsed] != -100).any():
         raise InputError(
             "On a decoder-only model the graph may cover only the prompt, whose labels must be -100. "

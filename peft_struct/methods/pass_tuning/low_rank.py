@@ -40,5 +40,5 @@ def add_low_rank(model: nn.Module, name: str, rank: int) -> None:
 def require_plain_layers(model: nn.Module) -> None:
     for path in ModelLayout(model).linear_layers():
         layer = model.get_submodule(path)
-        if type(layer) not in (nn.Linear, LowRankLinear):
+        if type(layer) is not nn.Linear and not isinstance(layer, LowRankLinear):
             raise InputError(f"lora_rank needs plain linear layers, and {path} is a {type(layer).__name__}.")

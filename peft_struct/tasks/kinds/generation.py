@@ -95,8 +95,11 @@ class Generation(Kind):
     def decode(
         self, model: Any, batch: dict[str, "Tensor"], codec: "Codec", task: Task, beams: int
     ) -> list[Output]:
+        from peft_struct.decoding.greedy import draft_decoding
+
+        search = {"num_beams": beams, "custom_generate": draft_decoding if beams == 1 else None}
         ids = model.generate(
-            **batch, max_new_tokens=task.target_length, num_beams=beams, do_sample=False, use_cache=True
+            **batch, **search, max_new_tokens=task.target_length, do_sample=False, use_cache=True
         )
         written = ids[:, 1:] if model.config.is_encoder_decoder else ids[:, batch["input_ids"].shape[1] :]
         ends = set(np.atleast_1d(model.generation_config.eos_token_id).tolist())

@@ -1,0 +1,124 @@
+"""Greedy decoding with `generate`, `draft_decoding`, `predict`'s form of it, and CTranslate2.
+
+python benchmarks/decode_speed.py ADAPTER DATA [--batch-sizes 32 1] [--rows 192 24] [--precision bfloat16]
+
+ADAPTER is a LoRA adapter from `peft-struct train`, and DATA its task's folder. Every side gets the merged
+model and the same test rows, of all lengths, sorted into batches as `predict` does. They take turns at each
+batch, so that a change in the machine's speed meets them all. CTranslate2 is left out unless it is installed.
+"""
+
+import argparse
+import copy
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import torch
+
+from peft_struct import draft_decoding
+from peft_struct.tasks import load_task
+from peft_struct.tasks.collation import Row, encode_row
+from peft_struct.training.adapter import Card, load_trained
+from peft_struct.training.backbone import Backbone
+from peft_struct.training.batch_order import prediction_batches
+from peft_struct.training.precision import prepare_to_predict
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+Decoder = Callable[[list[Row]], list[str]]
+
+
+def with_generate(model: Any, backbone: Backbone, autocast: Any, custom: Any, rows: list[Row]) -> list[str]:
+    batch = {name: each.to(DEVICE) for name, each in backbone.collator.inputs(rows).items()}
+    with torch.autocast(DEVICE.type, autocast, enabled=autocast not in (None, torch.float32)):
+        ids = model.generate(**batch, max_new_tokens=backbone.task.target_length, custom_generate=custom)
+    start = 1 if model.config.is_encoder_decoder else batch["input_ids"].shape[1]
+    return [backbone.codec.decode(row) for row in ids[:, start:].tolist()]
+
+
+def ctranslate2_int8(model: Any, backbone: Backbone, scratch: str) -> Decoder:
+    import ctranslate2
+
+    tokenizer = backbone.tokenizer
+    model.config.normalize_before = getattr(model.config, "normalize_before", False)  # its converter asks
+    model.save_pretrained(f"{scratch}/merged")
+    tokenizer.save_pretrained(f"{scratch}/merged")
+    converted = ctranslate2.converters.TransformersConverter(f"{scratch}/merged").convert(f"{scratch}/ct2")
+    translator = ctranslate2.Translator(
+        converted, DEVICE.type, compute_type="int8", intra_threads=torch.get_num_threads()
+    )
+
+    def decode(rows: list[Row]) -> list[str]:
+        sources = [tokenizer.convert_ids_to_tokens(row.source.tolist()) for row in rows]
+        found = translator.translate_batch(
+            sources, beam_size=1, max_decoding_length=backbone.task.target_length
+        )
+        return [backbone.codec.decode(tokenizer.convert_tokens_to_ids(each.hypotheses[0])) for each in found]
+
+    return decode
+
+
+def compare(decoders: dict[str, Decoder], rows: list[Row], sources: list[str], size: int) -> None:
+    seconds, outputs = dict.fromkeys(decoders, 0.0), {name: [] for name in decoders}
+    for numbers in prediction_batches([len(row.source) for row in rows], size):
+        for name, decode in decoders.items():
+            start = time.perf_counter()
+            outputs[name] += decode([rows[number] for number in numbers])
+            seconds[name] += time.perf_counter() - start
+    copies = sum(text.strip() == source for text, source in zip(outputs["generate"], sources, strict=True))
+    print(f"Batch {size}, {len(rows)} rows, of which {copies} come out unchanged")
+    for name in decoders:
+        same = sum(ours == theirs for ours, theirs in zip(outputs[name], outputs["generate"], strict=True))
+        ratios = "".join(
+            f", {seconds[rival] / seconds[name]:.2f} times {rival}"
+            for rival in ("generate", "CTranslate2")
+            if rival in seconds
+        )
+        print(
+            f"  {name:<15} {1000 * seconds[name] / len(rows):5.0f} ms a row{ratios}; {same} as generate's",
+            flush=True,
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("adapter", type=Path)
+    parser.add_argument("data")
+    parser.add_argument("--batch-sizes", nargs="+", type=int, default=[32, 1])
+    parser.add_argument("--rows", nargs="+", type=int, default=[192, 24], help="For each batch size.")
+    parser.add_argument("--precision", choices=["bfloat16", "float32"], default="bfloat16")
+    options = parser.parse_args()
+    card, dtype = Card.read(options.adapter), getattr(torch, options.precision)
+    model, backbone = load_trained(options.adapter, card)
+    merged = copy.deepcopy(model).merge_and_unload().eval()
+    start = time.perf_counter()
+    prepare_to_predict(model, options.precision, DEVICE)
+    print(f"{card.task.name}, {card.backbone}, {options.precision}, {DEVICE}")
+    print(f"predict prepares its model in {time.perf_counter() - start:.1f} s")
+    with TemporaryDirectory() as scratch:
+        peers = (
+            {"CTranslate2": ctranslate2_int8(merged, backbone, scratch)} if find_spec("ctranslate2") else {}
+        )
+    merged.to(DEVICE, dtype)
+    decoders = {
+        "generate": partial(with_generate, merged, backbone, None, None),
+        **peers,
+        "draft_decoding": partial(with_generate, copy.deepcopy(merged), backbone, None, draft_decoding),
+        "predict": partial(with_generate, model, backbone, dtype, draft_decoding),
+    }
+    for size, count in zip(options.batch_sizes, options.rows, strict=False):
+        data = load_task(card.task.name, options.data, limit=count + 1)
+        rows = [
+            encode_row(backbone.codec, backbone.task, row.inputs)
+            for row in (*data.test[:count], data.train[0])
+        ]
+        for decode in decoders.values():
+            decode(rows[-1:])  # to warm up
+        compare(decoders, rows[:-1], [row.source for row in data.test[:count]], size)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Savings in time and memory for models that stay as transformers wrote them."""

@@ -1,0 +1,53 @@
+"""`speed_up`: every saving that fits a model, switched on for its training."""
+
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from peft.tuners import lora
+from torch import nn
+from transformers import GradientCheckpointingLayer, PreTrainedModel
+
+from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.roberta_seq2seq import TiedHead
+from peft_struct.errors import InputError
+from peft_struct.methods.upstream import wrap_forward
+from peft_struct.speed.allocator import keep_freed_memory
+from peft_struct.speed.logits import deferred_logits
+from peft_struct.speed.lora import fused_lora
+from peft_struct.speed.norm import fused_norm
+from peft_struct.speed.unpadded import leave_out_padding, run_layer
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_RMS_NORMS = ("T5LayerNorm", "LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+
+
+def speed_up(model: Model) -> Model:
+    """Make a transformers or peft model faster to train, under any Trainer or loop.
+
+    Loss and gradients stay the same but for rounding, and dropout keeps its rate. Nothing changes in
+    evaluation mode, or in what the model saves. A saving that does not fit the model or a batch is left out.
+
+    Args:
+        model: With its adapter, if it is to have one. It is changed in place.
+
+    Returns:
+        `model`.
+    """
+    for module in model.modules():
+        if isinstance(module, lora.Linear) and type(module).forward is lora.Linear.forward:
+            wrap_forward(module, fused_lora)
+        elif isinstance(module, TiedHead):
+            wrap_forward(module, deferred_logits)
+        elif isinstance(module, GradientCheckpointingLayer):
+            wrap_forward(module, run_layer)
+            for norm in (each for each in module.modules() if type(each).__name__ in _RMS_NORMS):
+                wrap_forward(norm, fused_norm)
+    backbone: Any = next((each for each in model.modules() if isinstance(each, PreTrainedModel)), None)
+    if backbone is not None:
+        if type(backbone.get_output_embeddings()) is nn.Linear:
+            wrap_forward(backbone.get_output_embeddings(), deferred_logits)
+        with suppress(InputError):  # an architecture whose layout is unknown
+            leave_out_padding(backbone, ModelLayout(backbone))
+    keep_freed_memory()
+    return model
