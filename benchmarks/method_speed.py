@@ -124,7 +124,7 @@ def compare(label: str, base: Any, work: Workload, precision: str, options: argp
 
 def graph_backends(base: Any, work: Workload) -> None:
     """Forward and backward through each graph network alone."""
-    graph = BatchGraph(work.batch(True)["code_graph"])
+    graph = BatchGraph(work.batch(True)["code_graph"].cpu()).to(DEVICE)
     inputs = {"exemplar": (), "input": (graph, base.get_input_embeddings()(graph.ids).detach())}
     for backend in ("torch", "dgl"):
         if backend == "dgl" and (fault := dgl_fault(DEVICE)):

@@ -1,6 +1,6 @@
 """Training with `speed_up` against stock peft LoRA, both under Trainer, on the GPU if there is one.
 
-python benchmarks/train_speed.py BACKBONE TASK DATA [--methods lora pass-tuning-plus] [--against lora]
+python benchmarks/train_speed.py BACKBONE TASK DATA [--methods lora pass-tuning-plus] [--against METHOD]
 
 All sides get the same batches: real rows, sorted by length within 50 batches as Trainer's own grouping does,
 and taken evenly from the shortest to the longest. Each side runs in a new process, in bfloat16. Stock peft is
@@ -42,7 +42,7 @@ class Side(NamedTuple):
     method: str
     fast: bool
     attention: str = "sdpa"
-    weights: str = "float32"
+    weights: str = "rounded"  # as `train` has them: float32, but for the frozen linear layers
 
 
 class Result(NamedTuple):
@@ -78,7 +78,7 @@ def prepare(options: argparse.Namespace, side: Side) -> tuple[Any, Any, list[lis
         source_language=task.source_language,
         target_language=task.target_language,
         attn_implementation=side.attention,
-        dtype=getattr(torch, side.weights),
+        dtype=torch.bfloat16 if side.weights == "bfloat16" else torch.float32,
         **kind.head_options(task),
     )
     codec, rows = Codec(model.config, tokenizer, task_type), []
@@ -93,9 +93,9 @@ def prepare(options: argparse.Namespace, side: Side) -> tuple[Any, Any, list[lis
     operations = frozen_operations(model, [row for batch in batches for row in batch])
     if method.config:
         model = get_peft_model(model, method.config(model, task_type, 32))
+    if side.weights == "rounded":
+        move_to_device(model, "bfloat16", DEVICE)
     if side.fast:
-        if side.weights == "float32":
-            move_to_device(model, "bfloat16", DEVICE)  # as `train` does
         speed_up(model)
     collator = Collator(
         tokenizer.pad_token_id, task.source_length, task.target_length, task_type == "CAUSAL_LM"
@@ -158,14 +158,20 @@ def main() -> None:
     for name in ("backbone", "task", "data"):
         parser.add_argument(name)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=["lora", "pass-tuning-plus"])
-    parser.add_argument("--against", choices=METHODS, default="lora", help="The method that runs unchanged.")
+    parser.add_argument("--against", choices=METHODS, help="In place of stock peft: `train` less speed_up.")
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--steps", type=int, default=10)
     options = parser.parse_args()
-    stock = [
-        Side(options.against, False, *each) for each in product(("sdpa", "eager"), ("float32", "bfloat16"))
+    settings = product(("sdpa", "eager"), ("float32", "bfloat16"))
+    stock = (
+        [Side(options.against, False)]
+        if options.against
+        else [Side("lora", False, *each) for each in settings]
+    )
+    ours = [
+        Side(method, True, weights=each) for method in options.methods for each in ("rounded", "bfloat16")
     ]
-    sides, results = [*stock, *(Side(method, True) for method in options.methods)], {}
+    sides, results = [*stock, *ours], {}
     for side in sides:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             results[side] = pool.submit(measure, options, side).result()
@@ -173,9 +179,9 @@ def main() -> None:
     rate = max(map(best_rate, (512, 1024, 16384)))
     print(f"{options.backbone}, {options.task}, {DEVICE}; best rate {rate / 1e9:.0f} GFLOP/s")
     for side, result in results.items():
-        name = f"{side.method}, " + ("speed_up" if side.fast else f"{side.attention}, {side.weights} weights")
+        name = f"{side.method}, {'speed_up' if side.fast else side.attention}, {side.weights} weights"
         print(
-            f"{name:<30} {options.steps * options.batch_size / result.seconds:6.2f} rows/s, "
+            f"{name:<45} {options.steps * options.batch_size / result.seconds:6.2f} rows/s, "
             f"{fastest / result.seconds:.2f} times; "
             f"{result.bytes / 1e9:.2f} GB, {result.bytes / smallest:.2f} times; "
             f"{result.operations / rate / result.seconds:.0%} of the limit; "

@@ -34,6 +34,8 @@ class _CrossEntropy(torch.autograd.Function):
         of_weight = torch.zeros_like(weight, dtype=exact) if context.needs_input_grad[1] else None
         cast = weight.to(states.dtype)
         step = max(128, _CHUNK_LOGITS.get(states.device.type, _CHUNK_LOGITS_ELSEWHERE) // len(weight))
+        if of_weight is not None:  # each chunk then costs a pass over the weight's gradient
+            step = max(step, weight.shape[1])
         for part, wanted, counts, result in zip(
             *(each.split(step) for each in (states, labels[:, None], counted[:, None], of_states)),
             strict=True,
@@ -46,7 +48,7 @@ class _CrossEntropy(torch.autograd.Function):
             errors = logits.exp_().index_put_(places, chosen.expm1())  # a chance near 1 would round to it
             result.copy_(errors @ cast).mul_(counts)
             if of_weight is not None:
-                of_weight += errors.T @ (part * counts)
+                _add(of_weight, errors.T @ (part * counts))
         context.save_for_backward(of_states, of_weight)
         return total
 
@@ -58,6 +60,13 @@ class _CrossEntropy(torch.autograd.Function):
             None,
             None,
         )
+
+
+def _add(total: Tensor, part: Tensor) -> None:
+    """A CPU first converts all of `part` to the dtype of `total`, so it gets pieces that stay in its cache."""
+    rows = 256 if total.is_cpu else len(total)
+    for sums, piece in zip(total.split(rows), part.split(rows), strict=True):
+        sums += piece
 
 
 class Logits(Tensor):

@@ -11,7 +11,7 @@ from peft_struct.backbones.families import ModelLayout
 from peft_struct.backbones.roberta_seq2seq import TiedHead
 from peft_struct.errors import InputError
 from peft_struct.methods.upstream import wrap_forward
-from peft_struct.speed.allocator import keep_freed_memory
+from peft_struct.speed.allocator import keep_few_kernels, keep_freed_memory
 from peft_struct.speed.logits import deferred_logits
 from peft_struct.speed.lora import fused_lora
 from peft_struct.speed.norm import fused_norm
@@ -49,5 +49,7 @@ def speed_up(model: Model) -> Model:
             wrap_forward(backbone.get_output_embeddings(), deferred_logits)
         with suppress(InputError):  # an architecture whose layout is unknown
             leave_out_padding(backbone, ModelLayout(backbone))
-    keep_freed_memory()
+    keep_few_kernels()
+    trained = [each.nbytes for each in model.parameters() if each.requires_grad and each.is_cpu]
+    keep_freed_memory(max(trained, default=0))
     return model

@@ -27,7 +27,8 @@ def validation_outputs(run: Run, experiment: Experiment, method: Method, chooses
     gain = paired_bootstrap(task.metrics[0], searched, greedy, references, language=task.target_language)
     beams = most if gain.low > 0 else 1
     monitor.note(
-        f"{most} beams change {task.metrics[0]} by {gain.difference:+.2f} ({gain.low:+.2f} to {gain.high:+.2f}), "
+        f"{most} beams change {task.metrics[0]} by {gain.difference:+.2f} "
+        f"({gain.low:+.2f} to {gain.high:+.2f}), "
         f"so `predict` will {'use them' if beams > 1 else 'decode greedily'}."
     )
     run.keep_beams(beams)

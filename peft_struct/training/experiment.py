@@ -9,6 +9,7 @@ import numpy as np
 from peft_struct.backbones.families import head_modules
 from peft_struct.backbones.loading import read_config, require_adaptable
 from peft_struct.errors import InputError
+from peft_struct.speed.allocator import keep_few_kernels
 from peft_struct.tasks import Example, exemplar_snippets
 from peft_struct.tasks.collation import Row
 from peft_struct.tasks.prepared import StoredRows
@@ -41,6 +42,7 @@ class Experiment:
                 f"a batch of {settings.batch_size} cannot be shared among {runtime.ranks.count} ranks times "
                 f"{settings.accumulation} accumulation passes; raise --batch-size"
             )
+        keep_few_kernels()  # the untuned model runs before `speed_up` would see to it
         lengths = {
             name: getattr(settings, name) for name in ("source_length", "target_length", "side_length")
         }

@@ -11,6 +11,8 @@ from peft_struct.backbones.checkpoints import locate
 from peft_struct.bench.prediction import predict
 from peft_struct.bench.settings import Options
 from peft_struct.bench.training import train_adapter
+from peft_struct.tasks.kinds.base import Output
+from peft_struct.tasks.kinds.generation import Generation
 from tests.bench.folders import runs, snapshot
 from tests.tasks.files import write, write_table
 
@@ -262,3 +264,30 @@ def test_plbarts_language_tokens_do_not_follow_a_folders_name(cli, short, tiny, 
         ]
         assert tokens[0] == tokens[1]
         assert len(tokens[0][1]) == (1 if backbone == named else 2)
+
+
+@pytest.mark.parametrize(
+    ("beams_are_right", "given", "used"), [(True, None, 4), (False, None, 1), (False, 4, 4)]
+)
+def test_train_keeps_beams_only_where_they_help(tiny, tmp_path, monkeypatch, beams_are_right, given, used):
+    rows = [{"source": f"int f{number}();", "target": "the same four words"} for number in range(24)]
+    for split, part in (("train", rows[:12]), ("valid", rows[12:])):
+        write(tmp_path / "data" / f"{split}.jsonl", "".join(json.dumps(row) + "\n" for row in part))
+    calls = []
+
+    def decode(self, model, batch, codec, task, beams):
+        calls.append(beams)
+        return [Output("the same four words" if beams > 1 and beams_are_right else "other")] * len(
+            batch["input_ids"]
+        )
+
+    monkeypatch.setattr(Generation, "decode", decode)
+    options = Options(backbone=tiny("bart"), data=tmp_path / "data", max_steps=1, beams=given)
+    folder, scores = train_adapter(options, method="lora", out=tmp_path / "out", quiet=True)
+    assert scores["exact_match"] == 100 * beams_are_right
+    calls.clear()
+    assert train_adapter(options, method="lora", out=folder, quiet=True)[1] == scores
+    predict(folder, tmp_path / "data" / "valid.jsonl", quiet=True)
+    assert set(calls) == {used}
+    predict(folder, tmp_path / "data" / "valid.jsonl", quiet=True, beams=3)
+    assert calls[-1] == 3

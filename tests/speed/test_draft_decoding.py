@@ -1,8 +1,32 @@
 """`draft_decoding` against greedy `generate`."""
 
-from peft_struct import draft_decoding
-from tests.methods.models import GENERATORS, METHODS, adapted, backbone, batch, fitted, over
+import copy
+from concurrent.futures import ThreadPoolExecutor
 
+import peft
+import pytest
+import torch
+import transformers
+
+from peft_struct import InputError, draft_decoding, speed_up
+from peft_struct.decoding import batch as decoding_batch
+from peft_struct.decoding import frozen
+from peft_struct.decoding.drafts import Drafter, Odds
+from tests.methods.models import (
+    DEVICE,
+    GENERATORS,
+    METHODS,
+    VOCABULARY,
+    adapted,
+    backbone,
+    batch,
+    disturb,
+    fitted,
+    output,
+    over,
+)
+
+T5, BART, PLBART, LLAMA = GENERATORS
 NEW_TOKENS = 40
 OTHERS = [("mbart", "SEQ_2_SEQ_LM"), ("qwen3", "CAUSAL_LM"), ("mistral", "CAUSAL_LM")]
 
@@ -40,3 +64,175 @@ def test_the_output_is_greedy_decodings_whatever_the_drafts(family, task, method
             ids, passes = generate(model, inputs, custom_generate=draft_decoding, drafts=drafts, **options)
             assert ids.tolist() == expected.tolist()
         assert 3 * len(passes) < len(slow)
+
+
+def assert_same(model, inputs, **options):
+    """With the right answers as drafts. Returns the passes that each took."""
+    expected, slow = generate(model, inputs, **options)
+    drafts = answers(model, inputs, expected)
+    ids, fast = generate(model, inputs, custom_generate=draft_decoding, drafts=drafts, **options)
+    assert ids.tolist() == expected.tolist()
+    return len(fast), len(slow)
+
+
+@pytest.mark.parametrize("case", [T5, BART, LLAMA])
+@pytest.mark.parametrize(
+    "setup", ["eager", "one row", "no mask", "sped up", "begun", "bias", "rounds", "processors", "one token"]
+)
+def test_other_setups(case, setup, monkeypatch):
+    model = adapted(*case, "prefix", backbone(*case, "eager" if setup == "eager" else "sdpa"))
+    inputs, options = lively(model, case[1])
+    if setup in ("one row", "no mask"):
+        inputs = {"input_ids": inputs["input_ids"][:1].repeat(1 + (setup == "no mask"), 1)}
+    elif setup == "sped up":
+        speed_up(model)
+    elif setup == "begun" and case is not LLAMA:
+        options["decoder_input_ids"] = inputs["input_ids"][:, :3]
+    elif setup == "bias" and case is BART:
+        model.final_logits_bias.normal_()
+    elif setup == "rounds":
+        monkeypatch.setattr(decoding_batch, "_CPU_ROUND", 6)
+    elif setup == "processors":
+        options |= {"no_repeat_ngram_size": 2, "min_new_tokens": 15, "forced_eos_token_id": 7}
+    fast, slow = assert_same(
+        model, inputs, **options, max_new_tokens=1 if setup == "one token" else NEW_TOKENS
+    )
+    assert fast < slow or slow == 1
+
+
+def test_no_draft_passes_the_last_position():
+    model = backbone(*BART, max_position_embeddings=24)
+    inputs = batch(BART[1], (9,))
+    written = generate(model, inputs, repetition_penalty=50.0, max_new_tokens=20)[0][0, 1:].tolist()
+    options = {"repetition_penalty": 50.0, "eos_token_id": written[-1], "drafts": [written * 3]}
+    assert generate(model, inputs, custom_generate=draft_decoding, **options)[0][0, 1:].tolist() == written
+
+
+class AfterFive(transformers.StoppingCriteria):
+    def __call__(self, input_ids, scores, **options):
+        return input_ids.new_full((len(input_ids),), input_ids.shape[1] > 14, dtype=torch.bool)
+
+
+def gpt2():
+    config = transformers.GPT2Config(vocab_size=VOCABULARY, n_embd=16, n_head=2, n_layer=1, pad_token_id=1)
+    return transformers.GPT2LMHeadModel(config).to(DEVICE).eval()
+
+
+def prompted():
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+    return disturb(peft.get_peft_model(backbone(*LLAMA), config)).eval()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("make", "options"),
+    [
+        (lambda: backbone("mistral", "CAUSAL_LM", sliding_window=4), {}),
+        (lambda: backbone(*LLAMA), {"stopping_criteria": [AfterFive()]}),
+        (lambda: backbone(*LLAMA), {"prefix_allowed_tokens_fn": lambda row, ids: [5 + row, 9]}),
+        (lambda: adapted(*LLAMA, "lora"), {"adapter_names": ["default", "__base__"]}),
+        (prompted, {}),
+        (gpt2, {}),
+    ],
+)
+def test_what_drafts_do_not_fit_is_decoded_as_usual(make, options):
+    model, inputs = make(), batch("CAUSAL_LM")
+    expected = model.generate(**inputs, max_new_tokens=12, **options)
+    assert model.generate(**inputs, max_new_tokens=12, custom_generate=draft_decoding, **options).equal(
+        expected
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_beams": 2}, "is greedy"),
+        ({"do_sample": True}, "is greedy"),
+        ({"drafts": [[5]]}, "1 entries for a batch of 2"),
+        ({"drafts": ["text", "text"]}, "token ids"),
+        ({"drafts": [[5], [VOCABULARY]]}, "token ids"),
+        ({"drafts": [5, 6]}, "token ids"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(InputError, match=message):
+        generate(backbone(*T5), batch(T5[1]), custom_generate=draft_decoding, **options)
+
+
+def test_a_row_may_have_no_draft_or_several_and_finished_rows_leave():
+    model = adapted(*T5, "lora")
+    inputs, options = lively(model, T5[1])
+    expected, slow = generate(model, inputs, **options)
+    right = expected[:, 1:].tolist()
+    drafts = [[], [[3, 4, 5], right[1]], [*right[2], -100], right[3]]
+    ids, fast = generate(model, inputs, custom_generate=draft_decoding, drafts=drafts, **options)
+    assert ids.equal(expected)
+    assert len(fast) <= 10
+    assert sum(generate(model, inputs, custom_generate=draft_decoding, **options)[1]) < sum(slow)
+
+
+def test_threads_share_a_model():
+    model = adapted(*BART, "pass-tuning-plus")
+    inputs = [fitted(model, batch(BART[1], (length, 4))) for length in range(5, 11)]
+    options = {"max_new_tokens": 20, "repetition_penalty": 50.0}
+    expected = [model.generate(**each, **options).tolist() for each in inputs]
+
+    def decode(each):
+        return model.generate(**each, **options, custom_generate=draft_decoding).tolist()
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(decode, inputs)) == expected
+
+
+def test_a_draft_follows_the_input_past_an_edit_and_then_the_output():
+    drafter = Drafter([[10, 11, 12, 13, 11, 14, 15]], Odds(24))
+    guesses = [drafter.draft(3)]
+    for token in (10, 11, 99, 13, 11, 14, 15, 99):
+        drafter.write(token)
+        guesses.append(drafter.draft(3))
+    assert guesses[:7] == [
+        [10, 11, 12],
+        [11, 12, 13],
+        [12, 13, 11],
+        [13, 11, 14],
+        [11, 14, 15],
+        [14, 15],
+        [15],
+    ]
+    assert guesses[8] == [13, 11, 14]
+
+
+def test_drafts_shorten_where_they_fail_and_in_larger_batches():
+    def length(rows, is_right):
+        odds = Odds(24)
+        for match in list(range(9)) * 500 * (is_right is not None):
+            odds.count(match, is_right)
+        return odds.lengths([8] * rows, [64] * rows)[0]
+
+    assert 0 == length(1, False) < length(32, None) < length(1, None) < length(1, True)
+
+
+@over(GENERATORS, [*METHODS, "full"])
+def test_a_frozen_model_gives_the_same_outputs_with_lora_merged(family, task, method, monkeypatch):
+    monkeypatch.setattr(frozen, "_FEWEST_WEIGHTS", 1)
+    plain = backbone(family, task) if method == "full" else adapted(family, task, method)
+    frozen.freeze(model := copy.deepcopy(plain), torch.float32)
+    assert not any("lora_" in name for name, _ in model.named_parameters())
+    is_blocked = isinstance(model.get_output_embeddings(), frozen._BlockedLinear)
+    assert is_blocked == (DEVICE == "cpu" and frozen.has_blocked_products(torch.float32))
+    torch.testing.assert_close(output(model, task), output(plain, task), atol=1e-4, rtol=1e-4)
+    inputs, options = lively(plain, task)
+    ids = generate(model, inputs, custom_generate=draft_decoding, **options)[0]
+    assert ids.equal(generate(plain, inputs, **options)[0])
+
+
+def test_merging_keeps_an_update_that_is_below_bfloat16s_step():
+    model = peft.get_peft_model(
+        backbone(*T5, d_ff=2048), peft.LoraConfig(r=1, lora_alpha=1, target_modules=["wo"])
+    )
+    block = model.get_encoder().block[0].layer[1].DenseReluDense
+    block.wo.base_layer.weight.data = torch.ones_like(block.wo.weight, dtype=torch.bfloat16)
+    block.wo.lora_A["default"].weight.data.fill_(1)
+    block.wo.lora_B["default"].weight.data.fill_(1e-3)
+    frozen.freeze(model, torch.float16)
+    assert block.wo.weight.float().mean().item() == pytest.approx(1.001, abs=1e-4)

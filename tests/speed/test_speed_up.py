@@ -1,22 +1,41 @@
 """`speed_up` against the plain model, which is the reference for every saving."""
 
 import copy
+import pickle
 
+import peft
+import pytest
 import torch
+import transformers
+from torch.nn.functional import cross_entropy
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from peft_struct import speed_up
+from peft_struct.backbones.roberta_seq2seq import RobertaWithDecoder, UniXcoderSeq2Seq
+from peft_struct.methods.host import HostCopies
+from peft_struct.methods.pass_tuning.exemplar import Exemplar
+from peft_struct.methods.upstream import enable_checkpointing
+from peft_struct.speed import logits
 from tests.methods.models import (
     CLASSIFIERS,
+    DEVICE,
+    EOS,
     GENERATORS,
     METHODS,
+    ONE_OF_EACH_FAMILY,
+    VOCABULARY,
     adapted,
     backbone,
     batch,
+    disturb,
     fitted,
+    method_config,
+    output,
     over,
     trainable,
 )
 
+T5, BART, PLBART, LLAMA = GENERATORS
 OTHERS = [("mbart", "SEQ_2_SEQ_LM"), ("bert", "SEQ_CLS"), ("qwen3", "CAUSAL_LM"), ("mistral", "CAUSAL_LM")]
 
 
@@ -65,3 +84,237 @@ def test_loss_and_gradients_are_the_plain_models_with_no_work_on_padding(family,
     fast = assert_same(plain, inputs)
     decoder = [(1, 5 + 3 + 2 if task == "SEQ_2_SEQ_LM" else 27)] * plain.config.is_encoder_decoder
     assert tokens_seen(fast, inputs) == [(1, 9 + 4 + 6), *decoder]
+
+
+@over(ONE_OF_EACH_FAMILY, ["lora", "pass-tuning", "pass-tuning-plus"])
+@pytest.mark.parametrize("setup", ["eager", "checkpoints", "reentrant", "no padding", "holes"])
+def test_other_setups_are_exact_too(family, task, method, setup):
+    plain = adapted(family, task, method, backbone(family, task, "eager" if setup == "eager" else "sdpa"))
+    inputs = fitted(plain, batch(task, (6, 6), labels=True)) if setup == "no padding" else ragged(plain, task)
+    if setup == "holes":
+        inputs["attention_mask"][0, 1] = 0
+    if setup in ("checkpoints", "reentrant"):
+        enable = (
+            getattr(plain, "activation_checkpointing_enable", None) or plain.gradient_checkpointing_enable
+        )
+        enable({"use_reentrant": setup == "reentrant"})
+    assert_same(plain, inputs)
+
+
+@over(ONE_OF_EACH_FAMILY, ["lora", "pass-tuning", "pass-tuning-plus", "full"])
+def test_in_bfloat16_gradients_are_as_near_to_the_true_ones_as_the_plain_models(family, task, method):
+    # In so small a model, one ReLU that rounds to the other side of 0 would outweigh all else.
+    plain = backbone(family, task, **({"feed_forward_proj": "gated-gelu"} if family == "t5" else {}))
+    plain = plain if method == "full" else adapted(family, task, method, plain)
+    inputs = ragged(plain, task)
+
+    def flat(model):
+        return torch.cat([each.flatten() for each in step(model, inputs).values() if each is not None])
+
+    true, fast = flat(plain), speed_up(copy.deepcopy(plain))
+    for model in (plain, fast):
+        model.forward = torch.autocast(DEVICE, torch.bfloat16)(model.forward)
+    assert 0 < (flat(fast) - true).norm() < 2 * (flat(plain) - true).norm()
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "arguments"),
+    [
+        (LLAMA, {}, lambda inputs: {"labels": inputs["input_ids"]}),  # the loss reads padding
+        (LLAMA, {}, lambda inputs: {"attention_mask": None}),
+        (LLAMA, {}, lambda inputs: {"output_hidden_states": True}),
+        (("mistral", "CAUSAL_LM"), {"sliding_window": 3}, lambda inputs: {}),
+        (BART, {"encoder_layerdrop": 1e-9}, lambda inputs: {}),
+        (T5, {}, lambda inputs: {"decoder_attention_mask": inputs["labels"] % 2 == 0}),
+        (T5, {}, lambda inputs: {"use_cache": True}),
+    ],
+)
+def test_a_call_that_needs_its_padding_keeps_it(case, changes, arguments):
+    plain = adapted(*case, "lora", backbone(*case, **changes))
+    inputs = ragged(plain, case[1])
+    inputs |= arguments(inputs)
+    assert tokens_seen(assert_same(plain, inputs), inputs)[0] == (3, 9)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        peft.LoraConfig(use_dora=True, target_modules=["q", "v"]),
+        peft.LoraConfig(use_rslora=True, target_modules=["q", "lm_head"], modules_to_save=["wo"]),
+        peft.IA3Config(),
+        peft.PromptTuningConfig(num_virtual_tokens=3, num_transformer_submodules=1),
+        peft.PrefixTuningConfig(num_virtual_tokens=3, token_dim=12),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_pefts_other_methods(config):
+    config.task_type = "SEQ_2_SEQ_LM"
+    plain = disturb(peft.get_peft_model(backbone(*T5), config))
+    assert_same(plain, ragged(plain, T5[1]))
+
+
+@pytest.mark.parametrize("kind", [RobertaWithDecoder, UniXcoderSeq2Seq])
+@pytest.mark.parametrize("method", ["pass-tuning", "pass-tuning-plus"])
+def test_robertas_generators(kind, method):
+    config = backbone("roberta", "FEATURE_EXTRACTION").config
+    config.decoder_start_token_id = EOS
+    plain = adapted("roberta", T5[1], method, kind(config).to(DEVICE))
+    inputs = ragged(plain, T5[1])
+    assert "computed" not in vars(assert_same(plain, inputs)(**inputs).logits)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "gemma2"])
+def test_an_unknown_architecture_gets_the_savings_that_fit(family):
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_key_value_heads": 2, "num_hidden_layers": 2}
+    config = transformers.AutoConfig.for_model(
+        family, vocab_size=VOCABULARY, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, **sizes
+    )
+    plain = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").to(DEVICE)
+    assert_same(plain, ragged(plain, "CAUSAL_LM"))
+
+
+class Widest(TorchDispatchMode):
+    """The most tokens that any tensor had logits for."""
+
+    tokens = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if type(result) is torch.Tensor and not result.is_meta and result.shape[-1:] == (VOCABULARY,):
+            self.tokens = max(self.tokens, result.numel() // VOCABULARY)
+        return result
+
+
+@pytest.mark.parametrize(("family", "task"), GENERATORS)
+def test_logits_exist_for_a_few_tokens_at_a_time(family, task, monkeypatch):
+    monkeypatch.setattr(logits, "_CHUNK_LOGITS", {DEVICE: 1})
+    plain = adapted(family, task, "lora")
+    if hasattr(plain, "final_logits_bias"):
+        plain.final_logits_bias.normal_()
+    inputs = batch(task, (9,) * 60, labels=True)
+    fast = assert_same(plain, inputs)
+    with Widest() as widest:
+        step(fast, inputs)
+    assert widest.tokens == 128
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, values):
+        return 2 * values
+
+    @staticmethod
+    def backward(context, gradient):
+        return 2 * gradient
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda scores, labels: cross_entropy(scores.flatten(0, 1), labels.flatten(), label_smoothing=0.1),
+        lambda scores, labels: cross_entropy(scores.flatten(0, 1), labels.flatten(), reduction="none").sum(),
+        lambda scores, labels: cross_entropy(scores.view(-1, VOCABULARY), labels.view(-1), reduction="sum"),
+        lambda scores, labels: cross_entropy(scores.div_(2).flatten(0, 1), labels.flatten()),
+        lambda scores, labels: cross_entropy(scores.transpose(1, 2), labels),
+        lambda scores, labels: Doubled.apply(scores)[labels >= 0].sin().mean(),
+        lambda scores, labels: scores[:, 0].softmax(-1).square().sum(),
+    ],
+)
+def test_a_users_own_loss_can_read_the_logits(use):
+    plain = adapted(*BART, "lora")
+    inputs = ragged(plain, BART[1])
+    assert_same(plain, inputs, loss_of=lambda output: use(output.logits, inputs["labels"]))
+
+
+@over(ONE_OF_EACH_FAMILY, ["lora", "pass-tuning", "pass-tuning-plus"])
+def test_evaluation_saving_and_copying_are_as_they_were(family, task, method, tmp_path):
+    plain = adapted(family, task, method)
+    inputs = ragged(plain, task)
+    fast = speed_up(assert_same(plain, inputs))
+    torch.testing.assert_close(output(fast.eval(), task), output(plain.eval(), task), atol=0, rtol=0)
+    for name, model in (("plain", plain), ("fast", fast)):
+        model.save_pretrained(tmp_path / name)
+    weights = [(tmp_path / name / "adapter_model.safetensors").read_bytes() for name in ("plain", "fast")]
+    assert weights[0] == weights[1]
+    for twin in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+        torch.testing.assert_close(step(twin, inputs), step(fast, inputs))
+        assert tokens_seen(twin, inputs)[0] == (1, 19)
+
+
+@pytest.mark.parametrize("method", ["pass-tuning", "pass-tuning-plus"])
+def test_an_adapter_can_be_added_and_unloaded_afterwards(method):
+    models = [backbone(*T5), speed_up(backbone(*T5))]
+    step(models[1], ragged(models[1], T5[1]))
+    plain, fast = (adapted(*T5, method, model) for model in models)
+    inputs = ragged(plain, T5[1])
+    torch.testing.assert_close(step(fast, inputs), step(plain, inputs), atol=2e-5, rtol=2e-4)
+    plain, fast = (model.unload().requires_grad_() for model in (plain, fast))
+    inputs.pop("code_graph", None)
+    torch.testing.assert_close(step(fast, inputs), step(plain, inputs), atol=2e-5, rtol=2e-4)
+
+
+@pytest.mark.parametrize("case", [T5, LLAMA])
+@pytest.mark.parametrize("options", [{"gradient_accumulation_steps": 2}, {"label_smoothing_factor": 0.1}])
+def test_a_stock_trainer_takes_the_same_steps(case, options, tmp_path):
+    def trained(model):
+        inputs = ragged(model, case[1])
+        if case is T5:
+            inputs["decoder_input_ids"] = model.prepare_decoder_input_ids_from_labels(inputs["labels"])
+        rows = [{name: each[row].cpu() for name, each in inputs.items()} for row in (0, 1, 2, 1)]
+        arguments = transformers.TrainingArguments(
+            tmp_path, max_steps=3, per_device_train_batch_size=2, optim="sgd", learning_rate=0.5,
+            use_cpu=DEVICE == "cpu", save_strategy="no", report_to="none", **options,
+        )  # fmt: skip
+        loss = transformers.Trainer(model, arguments, train_dataset=rows).train().training_loss
+        return loss, trainable(model)
+
+    plain, fast = trained(adapted(*case, "lora")), trained(speed_up(adapted(*case, "lora")))
+    torch.testing.assert_close(fast, plain, atol=2e-5, rtol=2e-4)
+
+
+def test_checkpointing_repeats_the_dropout():
+    model = speed_up(adapted(*T5, "lora", backbone(*T5, dropout_rate=0.3)))
+    inputs, results = ragged(model, T5[1]), []
+    for seed, checkpoints in ((1, False), (0, False), (0, True)):
+        if checkpoints:
+            enable_checkpointing(model)
+        torch.manual_seed(seed)
+        results.append(step(model, inputs))
+    assert results[0]["loss"] != results[1]["loss"]
+    torch.testing.assert_close(results[1], results[2])
+
+
+@over([*ONE_OF_EACH_FAMILY, CLASSIFIERS[3]], ["lora", "pass-tuning", "pass-tuning-plus"])
+def test_a_step_reads_from_its_device_once(family, task, method, monkeypatch):
+    """The meta device holds no values, so whatever would wait for a GPU fails on it."""
+    model = speed_up(adapted(family, task, method))
+    inputs, reads = {name: each.cpu() for name, each in ragged(model, task).items()}, set()
+    on_device = {name: each.to("meta") for name, each in inputs.items()}
+
+    def copies(host):
+        reads.add(host)
+        return {id(on_device[name]): each for name, each in inputs.items()}
+
+    autocast = torch.autocast
+    monkeypatch.setattr(HostCopies, "_copies", property(copies))
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda device: False)
+    monkeypatch.setattr(torch, "autocast", lambda device, **options: autocast("cpu", **options))
+    assert all(each.is_meta for each in step(model.to("meta"), on_device).values())
+    assert len(reads) == 1
+
+
+def test_tensors_come_from_the_device_whole():
+    tensors = [torch.arange(6).view(2, 3).to(DEVICE), torch.tensor([[True], [False]], device=DEVICE)]
+    host = HostCopies({})
+    host._tensors = tensors
+    assert [host.of(each).tolist() for each in tensors] == [[[0, 1, 2], [3, 4, 5]], [[1], [0]]]
+
+
+@pytest.mark.parametrize("gnn", ["gat", "gcn"])
+def test_the_exemplars_unused_room_changes_nothing(gnn, monkeypatch):
+    config = method_config("pass-tuning", None, T5[1])
+    config.gnn = gnn
+    model = disturb(peft.get_peft_model(backbone(*T5), config))
+    trimmed = step(model, ragged(model, T5[1]))
+    monkeypatch.setattr(Exemplar, "forward", Exemplar.with_room)
+    torch.testing.assert_close(step(model, ragged(model, T5[1])), trimmed)

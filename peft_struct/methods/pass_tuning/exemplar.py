@@ -83,9 +83,17 @@ class Exemplar(nn.Module):
 
     def forward(self) -> tuple[Tensor, Tensor, Tensor]:
         """`features`, `kinds` and `edges` without their unused room."""
+        if not self.edges.is_cpu:
+            return self.with_room()
         edges = self.edges[:, self.edges[2] >= 0]
         nodes = int((edges[2] == 0).sum())
         return self.features[:nodes], self.kinds[:nodes], edges
+
+    def with_room(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The same without waiting for a GPU to count: the unused edges are loops on one further node."""
+        room, (ends, types) = len(self.kinds), self.edges.split([2, 1])
+        edges = torch.cat([ends.masked_fill(types < 0, room), types.clamp(min=0)])
+        return _fill(self.features, room + 1, 0), _fill(self.kinds, room + 1, 0), edges
 
 
 def _fill(rows: Tensor, length: int, value: int) -> Tensor:

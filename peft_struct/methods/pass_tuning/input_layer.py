@@ -78,7 +78,7 @@ class InputGraphLayer(HookedLayer):
         kwargs = {**kwargs, STATES: ()}
         ids = args[0] if args else kwargs.get("input_ids")
         host, tables = (
-            kwargs.pop(HOST, None) or HostCopies(kwargs | {"input_ids": ids}),
+            kwargs.get(HOST) or HostCopies(kwargs | {"input_ids": ids}),
             kwargs.pop(GRAPH, None),
         )
         if not self.applied():

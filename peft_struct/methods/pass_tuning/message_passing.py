@@ -11,7 +11,7 @@ from peft_struct.errors import InputError
 
 
 class TorchEdges:
-    """A graph's edges. `sources` and `targets` are (edges,), and every node is the target of one at least."""
+    """A graph's edges. `sources` and `targets` are (edges,)."""
 
     def __init__(self, sources: Tensor, targets: Tensor, nodes: int) -> None:
         self.sources = sources
