@@ -63,7 +63,7 @@ class _CrossEntropy(torch.autograd.Function):
 
 
 def _add(total: Tensor, part: Tensor) -> None:
-    """A CPU first converts all of `part` to the dtype of `total`, so it gets pieces that stay in its cache."""
+    """A CPU first converts all of `part` to the dtype of `total`, so it gets pieces that fit its cache."""
     rows = 256 if total.is_cpu else len(total)
     for sums, piece in zip(total.split(rows), part.split(rows), strict=True):
         sums += piece
