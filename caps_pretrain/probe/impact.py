@@ -25,6 +25,7 @@ from peft_struct.data.functions import strip_documentation
 from peft_struct.errors import InputError
 from peft_struct.graph.alignment import align
 from peft_struct.progress import Monitor
+from peft_struct.speed.kernels import CpuKernels
 
 MAX_FUNCTIONS = 20_000
 _TASK = "SEQ_2_SEQ_LM"
@@ -125,7 +126,8 @@ def impact(
     masked = torch.tensor([ids, ids], device=next(encoder.parameters()).device)
     masked[:, first] = mask
     masked[1, second] = mask
-    states = encoder(input_ids=masked).last_hidden_state[:, first[0]]
+    with CpuKernels():
+        states = encoder(input_ids=masked).last_hidden_state[:, first[0]]
     change = states[0] - states[1]
     return float(change.norm(p=1)), float(change.norm(p=2))
 

@@ -85,10 +85,10 @@ def train_adapter(
             folder.resolve().with_name(f"{folder.resolve().name}-logs"),
         )
         monitor.heading = "untuned"
-        untuned = run.score_untuned()
+        chooses = options.beams is None and PRESETS[settings.preset].chooses_beams
+        untuned = run.score_untuned(1 if chooses else settings.beams)
         monitor.heading = chosen.name
         training = run.train()
-        chooses = options.beams is None and PRESETS[settings.preset].chooses_beams
         outputs = validation_outputs(run, experiment, chosen, chooses)
     for note in output_notes(experiment.task, len(outputs), count_outputs(outputs)):
         monitor.note(note)

@@ -14,9 +14,7 @@ from peft_struct.errors import InputError
 from peft_struct.methods.tuner import WrappingLayer
 from peft_struct.methods.upstream import blocked_product, blocked_weight, has_blocked_products, wrap_forward
 from peft_struct.speed.allocator import keep_freed_memory
-from peft_struct.speed.kernels import on_cpu_kernels
-
-_FEWEST_WEIGHTS = 2**16  # a smaller product is not worth a call of oneDNN
+from peft_struct.speed.kernels import FEWEST_WEIGHTS, on_cpu_kernels
 
 
 class _BlockedLinear(nn.Module):
@@ -56,7 +54,7 @@ def _block(backbone: Any, layout: ModelLayout, dtype: torch.dtype) -> None:
     ]:
         path += ".base_layer" * isinstance(backbone.get_submodule(path), WrappingLayer)
         linear = backbone.get_submodule(path)
-        if isinstance(linear, nn.Linear) and linear.weight.numel() >= _FEWEST_WEIGHTS:
+        if isinstance(linear, nn.Linear) and linear.weight.numel() >= FEWEST_WEIGHTS:
             backbone.set_submodule(path, _BlockedLinear(linear, dtype))
     for path in layout.sites:
         wrap_forward(backbone.get_submodule(path), on_cpu_kernels, training=False)

@@ -240,4 +240,5 @@ def blocked_weight(weight: Tensor) -> Tensor:
 
 
 def blocked_product(inputs: Tensor, blocks: Tensor, bias: Tensor | None) -> Tensor:
+    """`linear` by oneDNN, which also takes a plain weight. It has no backward pass."""
     return torch.ops.mkldnn._linear_pointwise(inputs, blocks, bias, "none", [], "")

@@ -12,6 +12,7 @@ from peft_struct.graph import CodeGraph
 from peft_struct.graph.alignment import align
 from peft_struct.methods.pass_tuning.input_layer import STATES
 from peft_struct.methods.prefixing.attention import OBSERVER, PREFIXES
+from peft_struct.speed.kernels import CpuKernels
 
 MAX_SUBWORDS = 256  # of a longer snippet the backbone reads the start
 
@@ -71,7 +72,8 @@ class SnippetActivations:
         return self.model.get_submodule(self.layout.stacks[0])
 
     def _run(self, module: Any, observer: Any, **inputs: Tensor) -> None:
-        module(input_ids=self.input_ids, **inputs, **{PREFIXES: (), STATES: (), OBSERVER: observer})
+        with CpuKernels():
+            module(input_ids=self.input_ids, **inputs, **{PREFIXES: (), STATES: (), OBSERVER: observer})
 
     def _tensor(self, ids: list[int]) -> Tensor:
         return torch.tensor(ids, dtype=torch.long, device=self.embeddings.weight.device)

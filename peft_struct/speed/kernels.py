@@ -1,4 +1,4 @@
-"""Puts this package's dropout and attention in place of torch's, on the CPU, for any model's code."""
+"""Puts faster dropout, attention and products in place of torch's, on the CPU, for any model's code."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,9 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from peft_struct.methods.upstream import blocked_product, has_blocked_products
 from peft_struct.speed.attention import Attention
 from peft_struct.speed.dropout import Dropout
 
+FEWEST_WEIGHTS = 2**16  # a smaller product is not worth a call of oneDNN
 _MOST_SCORES = 2**26  # of one row. Past this, torch's kernel needs far less memory.
 
 
@@ -55,9 +57,18 @@ def _attention(
     return Attention.apply(query.to(dtype), key.to(dtype), value.to(dtype), attn_mask, scale, dropout_p)
 
 
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:
+    """torch gives float32 to MKL, which on AMD's processors takes twice as long as oneDNN."""
+    is_plain = input.is_cpu and type(weight) is torch.nn.Parameter and weight.numel() >= FEWEST_WEIGHTS
+    if torch.is_grad_enabled() or not is_plain or {weight.dtype, product_dtype(input)} != {torch.float32}:
+        return None
+    return blocked_product(input, weight, bias) if has_blocked_products(torch.float32) else None
+
+
 # Each returns None for a call that it leaves to torch.
 _REPLACEMENTS: dict[Any, Callable[..., Tensor | None]] = {
     functional.dropout: _dropout,
+    functional.linear: _linear,
     functional.scaled_dot_product_attention: _attention,
 }
 

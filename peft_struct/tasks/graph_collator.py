@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -80,7 +81,7 @@ class GraphCollator:
         """`input_ids`, `attention_mask`, `code_graph` and, if the rows have answers, `labels`."""
         if isinstance(rows, str | Mapping) or not len(rows):
             raise InputError("GraphCollator takes a list of one or more rows.")
-        encoded = [self._encode({"source": row} if isinstance(row, str) else row) for row in rows]
+        encoded = self._encode([{"source": row} if isinstance(row, str) else row for row in rows])
         if len({_form(row.target) for row in encoded}) > 1:
             raise InputError(
                 "The rows of a batch must all have a `target`, all a `label` of one length, or all neither."
@@ -100,21 +101,33 @@ class GraphCollator:
             batch["decoder_input_ids"] = self._shift(labels=batch["labels"])
         return BatchEncoding(batch)
 
-    def _encode(self, row: Mapping[str, Any]) -> Row:
-        source, second, target, label = (row.get(name) for name in ("source", "second", "target", "label"))
-        if not isinstance(source, str) or not isinstance(second, str | None):
-            raise InputError(
-                "A row needs its code as text under `source`, and a pair's other half under `second`. "
-                f"This one has: {', '.join(map(str, row)) or 'nothing; Trainer drops other columns'}."
+    def _encode(self, rows: list[Mapping[str, Any]]) -> list[Row]:
+        inputs = list(map(_inputs, rows))
+        codes = [code for own in inputs for code in own]
+        ids = self._codec.tokenize(codes)
+        tokens, graphs, encoded = iter(ids), iter(self._graphs.tables(codes, ids)), []
+        for row, own in zip(rows, inputs, strict=True):
+            texts, tables = list(islice(tokens, len(own))), list(islice(graphs, len(own)))
+            found, label = (
+                encode_row(self._codec, self._task, texts, row.get("target"), tables),
+                row.get("label"),
             )
-        if not isinstance(target, str | None):
-            raise InputError("A row's `target` must be text.")
-        if target is not None and label is not None:
-            raise InputError("A row has either a `target` or a `label`, not both.")
-        texts = [source] if second is None else [source, second]
-        ids = self._codec.tokenize(texts)
-        encoded = encode_row(self._codec, self._task, ids, target, list(map(self._graphs.table, texts, ids)))
-        return encoded if label is None else replace(encoded, target=_label(label))
+            encoded.append(found if label is None else replace(found, target=_label(label)))
+        return encoded
+
+
+def _inputs(row: Mapping[str, Any]) -> list[str]:
+    source, second, target, label = (row.get(name) for name in ("source", "second", "target", "label"))
+    if not isinstance(source, str) or not isinstance(second, str | None):
+        raise InputError(
+            "A row needs its code as text under `source`, and a pair's other half under `second`. "
+            f"This one has: {', '.join(map(str, row)) or 'nothing; Trainer drops other columns'}."
+        )
+    if not isinstance(target, str | None):
+        raise InputError("A row's `target` must be text.")
+    if target is not None and label is not None:
+        raise InputError("A row has either a `target` or a `label`, not both.")
+    return [source] if second is None else [source, second]
 
 
 def _label(value: Any) -> int | float | tuple[float, ...]:

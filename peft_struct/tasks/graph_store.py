@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import zlib
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -25,31 +26,38 @@ class GraphStore:
         self._tokenizer, self._language = tokenizer, resolve_language(language)
         self._path = folder and folder / f"{self._language}-{code_version()}" / "graphs.sqlite"
 
-    def table(self, code: str, ids: list[int]) -> np.ndarray:
-        """The graph of `code`, whose tokens are `ids`."""
-        key = hashlib.sha256(json.dumps([code, ids]).encode()).digest()
-        for content, checksum in self._run("SELECT content, checksum FROM graphs WHERE key = ?", key):
-            if isinstance(content, bytes) and zlib.crc32(key + content) == checksum:
-                return np.frombuffer(content, np.int32).reshape(-1, 4)
-        table = table_of(code, self._language, self._tokenizer)
-        self._run(
-            "REPLACE INTO graphs VALUES (?, ?, ?)", key, table.tobytes(), zlib.crc32(key + table.tobytes())
+    def tables(self, codes: list[str], ids: list[list[int]]) -> list[np.ndarray]:
+        """The graph of each of `codes`, whose tokens are `ids`."""
+        keys = [hashlib.sha256(json.dumps(each).encode()).digest() for each in zip(codes, ids, strict=True)]
+        stored = self._run(
+            "SELECT key, content, checksum FROM graphs WHERE key = ?", [(key,) for key in keys]
         )
-        return table
+        found = {
+            key: content
+            for key, content, checksum in stored
+            if isinstance(content, bytes) and zlib.crc32(key + content) == checksum
+        }
+        missing = {key: code for key, code in zip(keys, codes, strict=True) if key not in found}
+        found |= {
+            key: table_of(code, self._language, self._tokenizer).tobytes() for key, code in missing.items()
+        }
+        rows = [(key, found[key], zlib.crc32(key + found[key])) for key in missing]
+        self._run("REPLACE INTO graphs VALUES (?, ?, ?)", rows)
+        return [np.frombuffer(found[key], np.int32).reshape(-1, 4) for key in keys]
 
-    def _run(self, statement: str, *values: object) -> list[Any]:
-        """A connection for each statement, since threads and forked loaders share this object."""
-        if self._path is None:
+    def _run(self, statement: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
+        """A connection for each call, since threads and forked loaders share this object."""
+        if self._path is None or not rows:
             return []
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             os.utime(self._path.parent)
-            with closing(sqlite3.connect(self._path, isolation_level=None)) as database:
+            with closing(sqlite3.connect(self._path)) as database, database:
                 database.executescript(
                     f"PRAGMA synchronous = OFF; PRAGMA max_page_count = {cap_bytes() // _PAGE_BYTES + 1};"
                     "CREATE TABLE IF NOT EXISTS graphs (key PRIMARY KEY, content, checksum)"
                 )
-                return database.execute(statement, values).fetchall()
+                return [each for values in rows for each in database.execute(statement, values)]
         except (OSError, sqlite3.OperationalError):  # full, busy or someone else's: that costs only time
             return []
         except (sqlite3.DatabaseError, UnicodeDecodeError):

@@ -113,12 +113,14 @@ class Run:
         (folder / UNFINISHED).mkdir(exist_ok=True)
         return wanted
 
-    def score_untuned(self) -> dict[str, float] | None:
+    def score_untuned(self, beams: int) -> dict[str, float] | None:
         """The backbone's scores on the validation split. After training, only those on record."""
         if self.card.untuned is None and self.card.training is None:
             experiment, none = self._experiment, METHODS["none"]
             evaluator = experiment.evaluator(self._backbone.model.to(self._ranks.device), none)
-            outputs = evaluator.outputs(experiment.rows("validation", none), self._monitor)
+            outputs = replace(evaluator, beams=beams).outputs(
+                experiment.rows("validation", none), self._monitor
+            )
             scores = score_values(
                 experiment.task, [each.value for each in outputs], experiment.data.validation
             )

@@ -214,7 +214,7 @@ def test_drafts_shorten_where_they_fail_and_in_larger_batches():
 
 @over(GENERATORS, [*METHODS, "full"])
 def test_a_frozen_model_gives_the_same_outputs_with_lora_merged(family, task, method, monkeypatch):
-    monkeypatch.setattr(frozen, "_FEWEST_WEIGHTS", 1)
+    monkeypatch.setattr(frozen, "FEWEST_WEIGHTS", 1)
     plain = backbone(family, task) if method == "full" else adapted(family, task, method)
     frozen.freeze(model := copy.deepcopy(plain), torch.float32)
     assert not any("lora_" in name for name, _ in model.named_parameters())

@@ -50,3 +50,12 @@ def test_masks_in_bfloat16(options):
         ours = scaled_dot_product_attention(*inputs, **options)
     assert ours.grad_fn.name() == "AttentionBackward"
     torch.testing.assert_close(ours, scaled_dot_product_attention(*inputs, **options), atol=0.03, rtol=0.02)
+
+
+def test_float32_products_without_gradients():
+    linear, inputs = torch.nn.Linear(300, 400), torch.randn(7, 2, 300).transpose(0, 1)
+    with CpuKernels():
+        with torch.no_grad():
+            ours = linear(inputs)
+        assert linear(inputs).requires_grad
+    torch.testing.assert_close(ours, linear(inputs))
