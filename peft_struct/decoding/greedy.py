@@ -16,7 +16,7 @@ from peft_struct.decoding.drafts import Drafter, Odds
 from peft_struct.decoding.passes import CACHE, Passes
 from peft_struct.errors import InputError
 from peft_struct.methods.pass_tuning.input_layer import GRAPH
-from peft_struct.methods.upstream import peft_reads_rows, plain_greedy
+from peft_struct.methods.upstream import is_callers, peft_reads_rows, plain_greedy
 from peft_struct.speed.sites import has_plain_masks, sites_of
 
 # The tokens that take as long as an empty pass, which reads all the weights. The second is an estimate.
@@ -135,7 +135,7 @@ def _sites(
         and all(type(each) in _KNOWN_PROCESSORS for each in processors)
         and all(type(each) in _KNOWN_CRITERIA for each in criteria)
         and not (config.return_dict_in_generate or config.cache_implementation or peft_reads_rows(model))
-        and (cache is None or not cache.get_seq_length())
+        and (cache is None or not (is_callers(cache) or cache.get_seq_length()))
         and (positions is None or bool(((positions == counted) | (counted < 0)).all()))
         and rotation not in ("dynamic", "longrope")  # they depend on the longest position of a pass
         and len({*getattr(model, "hf_device_map", {}).values()}) < 2

@@ -242,3 +242,13 @@ def blocked_weight(weight: Tensor) -> Tensor:
 def blocked_product(inputs: Tensor, blocks: Tensor, bias: Tensor | None) -> Tensor:
     """`linear` by oneDNN, which also takes a plain weight. It has no backward pass."""
     return torch.ops.mkldnn._linear_pointwise(inputs, blocks, bias, "none", [], "")
+
+
+def is_watched(layer: nn.Module) -> bool:
+    """Whether a hook reads the output of `layer` or of a part of it."""
+    return any(each._forward_hooks for each in layer.modules())
+
+
+def is_callers(cache: Any) -> bool:
+    """Whether this cache was given to `generate`, whose caller then expects it filled."""
+    return getattr(cache, "_is_user_defined", False)

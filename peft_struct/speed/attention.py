@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from peft_struct.speed.backward import first_order
 from peft_struct.speed.dropout import Mask
 
 _CHUNK_SCORES = 2**19  # about as many as stay in a core's cache
@@ -45,6 +46,7 @@ class Attention(torch.autograd.Function):
         return output
 
     @staticmethod
+    @first_order
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, bias = context.saved_tensors
         results = [_empty(each, each.shape[-1]) for each in (query, key, value)]

@@ -49,12 +49,14 @@ def _attention(
         return None
     if is_causal:
         attn_mask = query.new_ones(1, 1, query.shape[2], key.shape[2], dtype=torch.bool).tril()
+    sees_any = None
     if attn_mask is not None and attn_mask.dtype == torch.bool:
-        attn_mask = additive(attn_mask, dtype)
+        sees_any, attn_mask = attn_mask.any(-1, keepdim=True), additive(attn_mask, dtype)
     elif attn_mask is not None and attn_mask.dtype != dtype:  # float32's lowest would round to infinity
         attn_mask = attn_mask.clamp(min=torch.finfo(dtype).min).to(dtype)
     scale = query.shape[-1] ** -0.5 if scale is None else scale
-    return Attention.apply(query.to(dtype), key.to(dtype), value.to(dtype), attn_mask, scale, dropout_p)
+    output = Attention.apply(query.to(dtype), key.to(dtype), value.to(dtype), attn_mask, scale, dropout_p)
+    return output if sees_any is None or sees_any.all() else output * sees_any  # zeros, as torch gives
 
 
 def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor | None:

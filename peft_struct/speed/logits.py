@@ -10,40 +10,49 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils import _pytree
 
+from peft_struct.speed.backward import first_order
 from peft_struct.speed.kernels import product_dtype
 
 # While a model runs, the most labels that its loss can count. Without it, a GPU must be waited for.
 SCORED: ContextVar[int | None] = ContextVar("scored", default=None)
-_CHUNK_LOGITS = {"cpu": 2**23}
+_CHUNK_LOGITS = {"cpu": 15_000_000}
 _CHUNK_LOGITS_ELSEWHERE = 2**26
 
 
 class _CrossEntropy(torch.autograd.Function):
     """The summed loss of some tokens at a time. Their gradients are taken while their logits are at hand.
 
-    `states` is (tokens, width), `weight` (vocabulary, width), `bias` (vocabulary,) or None. `labels` and
-    the boolean `counted` are (tokens,).
+    `states` is (tokens, width), `weight` (vocabulary, width), `cast` its values in the dtype of `states`,
+    and `bias` (vocabulary,) or None. `labels` and the boolean `counted` are (tokens,).
     """
 
     @staticmethod
     def forward(
-        context: Any, states: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, counted: Tensor
+        context: Any,
+        states: Tensor,
+        weight: Tensor,
+        cast: Tensor,
+        bias: Tensor | None,
+        labels: Tensor,
+        counted: Tensor,
     ) -> Tensor:
         exact = torch.promote_types(states.dtype, torch.float32)
         total, of_states = states.new_zeros((), dtype=exact), torch.empty_like(states)
         of_weight = torch.zeros_like(weight, dtype=exact) if context.needs_input_grad[1] else None
-        cast = weight.to(states.dtype)
         step = max(128, _CHUNK_LOGITS.get(states.device.type, _CHUNK_LOGITS_ELSEWHERE) // len(weight))
         if of_weight is not None:  # each chunk then costs a pass over the weight's gradient
             step = max(step, weight.shape[1])
         for part, wanted, counts, result in zip(
-            *(each.split(step) for each in (states, labels[:, None], counted[:, None], of_states)),
+            *(
+                each.tensor_split(-(-len(states) // step) or 1)
+                for each in (states, labels[:, None], counted[:, None], of_states)
+            ),
             strict=True,
         ):
             logits = part @ cast.T
             logits = (logits if bias is None else logits.add_(bias)).log_softmax(1)
             places = torch.arange(len(part), device=part.device)[:, None], wanted
-            chosen = logits[places]
+            chosen = logits.gather(1, wanted)
             total -= (chosen * counts).sum(dtype=exact)
             errors = logits.exp_().index_put_(places, chosen.expm1())  # a chance near 1 would round to it
             result.copy_(errors @ cast).mul_(counts)
@@ -53,13 +62,10 @@ class _CrossEntropy(torch.autograd.Function):
         return total
 
     @staticmethod
+    @first_order
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return (
-            *(None if each is None else each * gradient for each in context.saved_tensors),
-            None,
-            None,
-            None,
-        )
+        scaled = (None if each is None else each * gradient for each in context.saved_tensors)
+        return *scaled, None, None, None, None
 
 
 def _add(total: Tensor, part: Tensor) -> None:
@@ -77,15 +83,19 @@ class Logits(Tensor):
 
     states: Tensor
     weight: Tensor
+    cast: Tensor  # the weight's values in the dtype of `states`, from before any step of an optimizer
     bias: Tensor | None
 
     @cached_property
     def computed(self) -> Tensor:
         with torch.enable_grad():
-            return functional.linear(self.states, self.weight.to(self.states.dtype), self.bias).to(self.dtype)
+            weight = self.cast
+            if self.weight.requires_grad:
+                weight = weight + (self.weight - self.weight.detach()).to(weight.dtype)
+            return functional.linear(self.states, weight, self.bias).to(self.dtype)
 
     def _changed(self, states: Tensor, bias: Tensor | None, dtype: torch.dtype | None = None) -> "Logits":
-        return _Link.apply(states, self.weight, bias, dtype or self.dtype)
+        return _Link.apply(states, self.weight, self.cast, bias, dtype or self.dtype)
 
     def _reshaped(self, function: Any, *args: Any, **kwargs: Any) -> Tensor | None:
         """For a function that keeps every element, and each token's together."""
@@ -114,7 +124,7 @@ class Logits(Tensor):
         places = counted.nonzero()[:, 0] if most is None else (~counted).byte().argsort(stable=True)[:most]
         kept = counted[places]
         states = self.states.index_select(0, places)
-        total = _CrossEntropy.apply(states, self.weight, self.bias, target[places] * kept, kept)
+        total = _CrossEntropy.apply(states, self.weight, self.cast, self.bias, target[places] * kept, kept)
         return total if reduction == "sum" else total / kept.sum()
 
     @classmethod
@@ -156,23 +166,23 @@ class _Link(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        context: Any, states: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype
+        context: Any, states: Tensor, weight: Tensor, cast: Tensor, bias: Tensor | None, dtype: torch.dtype
     ) -> Logits:
-        context.save_for_backward(states, weight)
+        context.save_for_backward(states, cast)
         context.set_materialize_grads(False)
         shape = *states.shape[:-1], len(weight)
         logits: Any = Tensor._make_wrapper_subclass(Logits, shape, dtype=dtype, device=states.device)
-        logits.states, logits.weight, logits.bias = states, weight, bias
+        logits.states, logits.weight, logits.cast, logits.bias = states, weight, cast, bias
         return logits
 
     @staticmethod
     def backward(context: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         if gradient is None:
-            return None, None, None, None
-        states, weight = context.saved_tensors
+            return (None,) * 5
+        states, cast = context.saved_tensors
         gradient = gradient.to(states.dtype)
         of_weight = gradient.flatten(0, -2).T @ states.flatten(0, -2) if context.needs_input_grad[1] else None
-        return gradient @ weight.to(states.dtype), of_weight, None, None
+        return gradient @ cast, of_weight, None, None, None
 
 
 def deferred_logits(head: Any, forward: Callable[..., Tensor], states: Tensor, *tied: Tensor) -> Tensor:
@@ -185,4 +195,5 @@ def deferred_logits(head: Any, forward: Callable[..., Tensor], states: Tensor, *
     ):
         return forward(states, *tied)
     dtype = product_dtype(states)
-    return _Link.apply(states.to(dtype), weight, None if bias is None else bias.to(dtype), dtype)
+    cast = weight.detach().to(dtype, copy=weight.requires_grad)
+    return _Link.apply(states.to(dtype), weight, cast, None if bias is None else bias.to(dtype), dtype)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from peft_struct.speed.backward import first_order
 from peft_struct.speed.kernels import product_dtype
 
 
@@ -30,6 +31,7 @@ class _LowRankLinear(torch.autograd.Function):
         return (inputs @ weight.T).addmm_(narrow.T, up.T)
 
     @staticmethod
+    @first_order
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight, down, up, narrow = context.saved_tensors
         of_narrow = (gradient @ up).mul_(context.scale)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from peft_struct.speed.backward import first_order
 from peft_struct.speed.kernels import product_dtype
 
 
@@ -22,6 +23,7 @@ class _RmsNorm(torch.autograd.Function):
         return (states * scales).mul_(weight)
 
     @staticmethod
+    @first_order
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         states, weight, scales = context.saved_tensors
         # Layer norm's fused kernel, at a mean of zero. The mean gradient that it takes out is added back.
@@ -35,6 +37,8 @@ class _RmsNorm(torch.autograd.Function):
 def fused_norm(norm: Any, forward: Callable[..., Tensor], states: Tensor) -> Tensor:
     """Around the `forward` of a norm inside a layer. Only products read its result, so it casts that."""
     dtype, weight, epsilon = product_dtype(states), norm.weight.to(states.dtype), norm.variance_epsilon
+    if norm.weight.dtype != states.dtype == dtype:  # T5 in float16, whose norm casts for the next layer
+        return forward(states)
     if not states.is_cpu:
         return torch.nn.functional.rms_norm(states, weight.shape, weight, epsilon).to(dtype)
     return _RmsNorm.apply(states.flatten(0, -2), weight, epsilon).view_as(states).to(dtype)

@@ -28,12 +28,13 @@ class Rows(Protocol):
 
 def sites_of(model: Any) -> list[Any]:
     """The attention modules, each with `attends_to_source`. Raises `InputError` for an unknown model."""
-    if "site_paths" not in vars(model):
+    modules = dict(model.named_modules())
+    if not modules.keys() >= {*vars(model).get("site_paths", [None])}:  # the first call, or layers have gone
         layout = ModelLayout(model)
         for path in layout.sites:
             model.get_submodule(path).attends_to_source = path in layout.source_sites
         model.site_paths = layout.sites
-    return [model.get_submodule(path) for path in model.site_paths]
+    return [modules[path] for path in model.site_paths]
 
 
 def has_plain_masks(site: Any, length: int) -> bool:

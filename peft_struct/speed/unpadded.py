@@ -19,6 +19,7 @@ from peft_struct.methods.pass_tuning.input_layer import STATES
 from peft_struct.methods.upstream import (
     attention_implementation,
     by_name,
+    is_watched,
     wrap_forward,
 )
 from peft_struct.speed.kernels import CpuKernels, product_dtype
@@ -58,6 +59,9 @@ class _Place(NamedTuple):
 
 
 def leave_out_padding(model: Any, layout: ModelLayout) -> None:
+    if not type(model).forward.__module__.startswith(("transformers.", "peft_struct.")):
+        return  # a user's own `forward` may read any position, and take no further keywords
+    model.packed_sites = len(layout.sites)
     wrap_forward(model, _run_model)
     for stack in layout.stacks:
         model.get_submodule(stack).reads_source = stack == layout.stacks[0]
@@ -72,7 +76,7 @@ def leave_out_padding(model: Any, layout: ModelLayout) -> None:
 def _run_model(model: Any, forward: Forward, *args: Any, **kwargs: Any) -> Any:
     named = by_name(model, args, kwargs)
     sites = sites_of(model)
-    if not _can_pack(model, named, sites[0]):
+    if len(sites) != model.packed_sites or not _can_pack(model, named, sites[0]):
         return forward(*args, **kwargs)
     packings, scored = _read_batch(model, named, sites[0].is_causal)
     if packings is not None:
@@ -96,6 +100,8 @@ def _can_pack(model: Any, named: dict[str, Any], site: Any) -> bool:
         and not any(isinstance(value, Cache) for value in named.values())
         and not any(getattr(config, name, None) for name in _PADDED_MODELS)
         and has_plain_masks(site, mask.shape[1])
+        and all(each.training for each in model.modules() if hasattr(each, "forward_wrappers"))
+        and not any(is_watched(each) for each in model.modules() if hasattr(each, "place"))
         and not hasattr(model, "hf_device_map")  # accelerate calls such layers past their class
     )
 
@@ -115,10 +121,20 @@ def _read_batch(model: Any, named: dict[str, Any], causal: bool) -> tuple[Packin
         fits = count and visible[target].all()
     elif count is not None:
         fits = (real[:, :-1][scored[:, 1:]] if causal else real[scored]).all()
+    elif not seq2seq:
+        fits = real[range(len(real)), _pooled(model, named, host) if causal else 0].all()
     if not (fits and real.any(1).all()):
         return None, count
     source = Packing(real, mask.device)
     return Packings(source, source if target is None else Packing(target, mask.device)), count
+
+
+def _pooled(model: Any, named: dict[str, Any], host: HostCopies) -> Tensor | int:
+    """The position in each row that a decoder-only classifier reads."""
+    ids, padding = named.get("input_ids"), model.config.pad_token_id
+    if ids is None or padding is None:
+        return -1
+    return (torch.arange(ids.shape[1]) * (host.of(ids) != padding)).argmax(1)
 
 
 def _is_classifier(model: Any) -> bool:
@@ -142,7 +158,8 @@ def _run_stack(stack: Any, forward: Forward, *args: Any, **kwargs: Any) -> Any:
 
 def run_layer(layer: Any, forward: Forward, *args: Any, **kwargs: Any) -> Any:
     """Around the `forward` of any transformer layer, and so inside its checkpoint if it has one."""
-    with CpuKernels() if next(layer.parameters()).is_cpu else nullcontext():
+    states = args[0] if args else kwargs.get("hidden_states")
+    with CpuKernels() if getattr(states, "is_cpu", False) else nullcontext():
         if ROWS not in kwargs:
             return forward(*args, **kwargs)
         packings = kwargs[ROWS]
@@ -164,8 +181,8 @@ def _packed_arguments(layer: Any, named: dict[str, Any], packings: Packings) -> 
             bias = site.compute_bias(own.shape[1], own.shape[1]).to(dtype).contiguous()
             named["position_bias"] = bias + own.mask(site.is_causal, dtype, bias.device)
             named["encoder_decoder_position_bias"] = bias.new_zeros(())
-    if named.get("encoder_hidden_states") is not None:
-        named["encoder_hidden_states"] = source.pack(named["encoder_hidden_states"].to(dtype))
+    if (encoded := named.get("encoder_hidden_states")) is not None:
+        named["encoder_hidden_states"] = source.pack(encoded.to(product_dtype(encoded)))
     if named.get("position_embeddings") is not None:
         named["position_embeddings"] = tuple(
             own.pack(each.to(dtype)) for each in named["position_embeddings"]

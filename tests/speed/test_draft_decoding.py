@@ -12,6 +12,7 @@ from peft_struct import InputError, draft_decoding, speed_up
 from peft_struct.decoding import batch as decoding_batch
 from peft_struct.decoding import frozen
 from peft_struct.decoding.drafts import Drafter, Odds
+from peft_struct.decoding.passes import CACHE
 from tests.methods.models import (
     DEVICE,
     GENERATORS,
@@ -236,3 +237,10 @@ def test_merging_keeps_an_update_that_is_below_bfloat16s_step():
     block.wo.lora_B["default"].weight.data.fill_(1e-3)
     frozen.freeze(model, torch.float16)
     assert block.wo.weight.float().mean().item() == pytest.approx(1.001, abs=1e-4)
+
+
+def test_a_callers_cache_is_filled():
+    cache = transformers.DynamicCache()
+    options = {CACHE: cache, "min_new_tokens": 5, "max_new_tokens": 5}
+    generate(backbone(*LLAMA), batch(LLAMA[1]), custom_generate=draft_decoding, **options)
+    assert cache.get_seq_length() == 9 + 4

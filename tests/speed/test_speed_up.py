@@ -195,7 +195,7 @@ def test_logits_exist_for_a_few_tokens_at_a_time(family, task, monkeypatch):
     fast = assert_same(plain, inputs)
     with Widest() as widest:
         step(fast, inputs)
-    assert widest.tokens == 128
+    assert 0 < widest.tokens <= 128
 
 
 class Doubled(torch.autograd.Function):
@@ -318,3 +318,92 @@ def test_the_exemplars_unused_room_changes_nothing(gnn, monkeypatch):
     trimmed = step(model, ragged(model, T5[1]))
     monkeypatch.setattr(Exemplar, "forward", Exemplar.with_room)
     torch.testing.assert_close(step(model, ragged(model, T5[1])), trimmed)
+
+
+def test_a_query_that_sees_nothing_gets_zeros_under_the_cpus_attention():
+    plain = adapted(*LLAMA, "lora", backbone(*LLAMA, attention_dropout=1e-9))
+    inputs = ragged(plain, LLAMA[1])
+    assert_same(
+        plain, inputs | {"labels": inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)}
+    )
+
+
+@pytest.mark.parametrize("how", ["embeddings", "another padding token", "padded on the left"])
+def test_a_classifier_that_pools_padding_keeps_it(how):
+    plain = adapted("roberta" if "left" in how else "llama", "SEQ_CLS", "lora")
+    inputs = ragged(plain, "SEQ_CLS")
+    if how == "embeddings":
+        inputs["inputs_embeds"] = plain.get_input_embeddings()(inputs.pop("input_ids"))
+    elif how == "another padding token":
+        plain.config.pad_token_id = 0
+    else:
+        inputs |= {name: inputs[name].flip(1) for name in ("input_ids", "attention_mask")}
+    assert_same(plain, inputs)
+
+
+@pytest.mark.parametrize("how", ["hook", "encoder in evaluation mode", "layer removed"])
+def test_a_model_that_was_changed_afterwards_keeps_its_padding(how):
+    plain, fast = backbone(*BART).train(), speed_up(backbone(*BART)).train()
+    inputs, results = ragged(plain, BART[1]), []
+    for model in (plain, fast):
+        encoder, seen = model.get_encoder(), []
+        if how == "hook":
+            encoder.layers[0].register_forward_hook(lambda _, args, output, seen=seen: seen.append(output))
+        elif how == "layer removed":
+            del encoder.layers[1]
+        else:
+            encoder.eval()
+        results.append([model(**inputs).loss, *seen])
+    torch.testing.assert_close(*results)
+
+
+def test_a_users_own_forward_keeps_its_padding_and_all_its_targets():
+    class Twice(transformers.LlamaForCausalLM):
+        def forward(self, input_ids, attention_mask, labels):
+            output = super().forward(input_ids, attention_mask, labels=labels)
+            output.loss = output.loss + cross_entropy(output.logits.flatten(0, 1), input_ids.flatten())
+            return output
+
+    plain = Twice(backbone(*LLAMA).config).to(DEVICE)
+    assert_same(plain, ragged(plain, LLAMA[1]))
+
+
+def test_logits_are_those_of_their_forward_pass_after_the_head_has_moved():
+    plain, fast = backbone(*LLAMA).train(), speed_up(backbone(*LLAMA)).train()
+    inputs = batch(LLAMA[1], (6, 6), labels=True)
+    result = fast(**inputs)
+    fast.lm_head.weight.data.add_(1)
+    torch.testing.assert_close(result.logits[:], plain(**inputs).logits)
+
+
+def test_second_derivatives_and_a_negative_label_are_errors():
+    model = speed_up(adapted(*LLAMA, "lora")).train()
+    inputs = ragged(model, LLAMA[1])
+    with pytest.raises(RuntimeError, match="no second derivatives"):
+        torch.autograd.grad(model(**inputs).loss, list(trainable(model).values()), create_graph=True)
+    if DEVICE == "cpu":  # a GPU would stay broken
+        inputs["labels"][0, -1] = -1
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            model(**inputs)
+
+
+def test_t5_loaded_in_float16(tmp_path):
+    backbone(*T5).save_pretrained(tmp_path)
+    plain = transformers.AutoModelForSeq2SeqLM.from_pretrained(tmp_path, dtype=torch.float16).to(DEVICE)
+    inputs = ragged(plain, T5[1])
+    fast = speed_up(copy.deepcopy(plain))
+    assert step(fast, inputs)["loss"].item() == pytest.approx(step(plain, inputs)["loss"].item(), rel=1e-2)
+
+
+def test_a_replica_of_data_parallel_has_no_parameters_of_its_own():
+    def replica(module):
+        twin = module._replicate_for_data_parallel()
+        twin._modules = {name: replica(child) for name, child in module._modules.items()}
+        vars(twin).update(
+            {name: None if each is None else each * 1 for name, each in module._parameters.items()}
+        )
+        return twin
+
+    plain = backbone(*LLAMA).train()
+    inputs = ragged(plain, LLAMA[1])
+    torch.testing.assert_close(replica(speed_up(copy.deepcopy(plain)))(**inputs).loss, plain(**inputs).loss)

@@ -160,6 +160,7 @@ def test_a_damaged_cache_file_is_noticed_and_rebuilt(tmp_path, place):
 def test_the_cache_stops_growing_at_its_cap(tmp_path, monkeypatch):
     monkeypatch.setenv("PEFT_STRUCT_CACHE_GB", "0.00005")
     rows = [CODE * number for number in range(1, 12)]
-    assert torch.equal(collate(rows, cache=tmp_path)["code_graph"], collate(rows)["code_graph"])
+    for row in rows:
+        assert torch.equal(collate([row], cache=tmp_path)["code_graph"], collate([row])["code_graph"])
     [path] = tmp_path.rglob("*.sqlite")
     assert 20_000 < path.stat().st_size < 55_000
