@@ -10,7 +10,7 @@ batch, so that a change in the machine's speed meets them all. CTranslate2 is le
 import argparse
 import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -20,11 +20,12 @@ from typing import Any
 import torch
 
 from peft_struct import draft_decoding
-from peft_struct.tasks import load_task
+from peft_struct.tasks import Example, Task, load_task
 from peft_struct.tasks.collation import Row, encode_row
 from peft_struct.training.adapter import Card, load_trained
 from peft_struct.training.backbone import Backbone
 from peft_struct.training.batch_order import prediction_batches
+from peft_struct.training.evaluation import score_values
 from peft_struct.training.precision import prepare_to_predict
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
@@ -61,24 +62,30 @@ def ctranslate2_int8(model: Any, backbone: Backbone, scratch: str) -> Decoder:
     return decode
 
 
-def compare(decoders: dict[str, Decoder], rows: list[Row], sources: list[str], size: int) -> None:
+def compare(
+    decoders: dict[str, Decoder], rows: list[Row], examples: Sequence[Example], task: Task, size: int
+) -> None:
     seconds, outputs = dict.fromkeys(decoders, 0.0), {name: [] for name in decoders}
     for numbers in prediction_batches([len(row.source) for row in rows], size):
         for name, decode in decoders.items():
             start = time.perf_counter()
             outputs[name] += decode([rows[number] for number in numbers])
             seconds[name] += time.perf_counter() - start
-    copies = sum(text.strip() == source for text, source in zip(outputs["generate"], sources, strict=True))
+    copies = sum(text.strip() == row.source for text, row in zip(outputs["generate"], examples, strict=True))
     print(f"Batch {size}, {len(rows)} rows, of which {copies} come out unchanged")
     for name in decoders:
         same = sum(ours == theirs for ours, theirs in zip(outputs[name], outputs["generate"], strict=True))
+        [score] = score_values(
+            task, [text.strip() for text in outputs[name]], examples, task.metrics[:1]
+        ).values()
         ratios = "".join(
             f", {seconds[rival] / seconds[name]:.2f} times {rival}"
             for rival in ("generate", "CTranslate2")
             if rival in seconds
         )
         print(
-            f"  {name:<15} {1000 * seconds[name] / len(rows):5.0f} ms a row{ratios}; {same} as generate's",
+            f"  {name:<15} {1000 * seconds[name] / len(rows):5.0f} ms a row{ratios}; {same} as generate's;",
+            f"{task.metrics[0]} {score:.2f}",
             flush=True,
         )
 
@@ -117,7 +124,7 @@ def main() -> None:
         ]
         for decode in decoders.values():
             decode(rows[-1:])  # to warm up
-        compare(decoders, rows[:-1], [row.source for row in data.test[:count]], size)
+        compare(decoders, rows[:-1], data.test[:count], card.task, size)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,7 @@ class Odds:
 
     def __init__(self, overhead: float) -> None:
         self._overhead = overhead
-        self._right = [_PRIOR_TOKENS * chance for chance in _PRIOR]
-        self._tried = [_PRIOR_TOKENS] * len(_PRIOR)
+        self._right, self._tried = [0] * len(_PRIOR), [0] * len(_PRIOR)
 
     def count(self, match: int, is_right: bool) -> None:
         self._right[min(match, len(_PRIOR) - 1)] += is_right
@@ -28,7 +27,13 @@ class Odds:
 
     def lengths(self, matches: list[int], most: list[int]) -> list[int]:
         """The draft length of each row that gives the most tokens for the cost of the pass."""
-        rates = [right / tried for right, tried in zip(self._right, self._tried, strict=True)]
+        # Where short matches fail more often than usual, long ones that are yet untried will too.
+        expected = sum(prior * tried for prior, tried in zip(_PRIOR, self._tried, strict=True))
+        trust = min(1, (2 + sum(self._right)) / (2 + expected))
+        rates = [
+            (_PRIOR_TOKENS * prior * trust + right) / (_PRIOR_TOKENS + tried)
+            for prior, right, tried in zip(_PRIOR, self._right, self._tried, strict=True)
+        ]
         offers = []
         for row, (match, room) in enumerate(zip(matches, most, strict=True)):
             chance = 1.0

@@ -1,6 +1,6 @@
 """A trained model made ready to do nothing but predict."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,10 @@ from peft_struct.errors import InputError
 from peft_struct.methods.tuner import WrappingLayer
 from peft_struct.methods.upstream import blocked_product, blocked_weight, has_blocked_products, wrap_forward
 from peft_struct.speed.allocator import keep_freed_memory
-from peft_struct.speed.kernels import FEWEST_WEIGHTS, on_cpu_kernels
+from peft_struct.speed.kernels import FEWEST_WEIGHTS, CpuKernels
+from peft_struct.speed.sites import ROWS
+
+_FEWEST_TOKENS = 16
 
 
 class _BlockedLinear(nn.Module):
@@ -57,7 +60,14 @@ def _block(backbone: Any, layout: ModelLayout, dtype: torch.dtype) -> None:
         if isinstance(linear, nn.Linear) and linear.weight.numel() >= FEWEST_WEIGHTS:
             backbone.set_submodule(path, _BlockedLinear(linear, dtype))
     for path in layout.sites:
-        wrap_forward(backbone.get_submodule(path), on_cpu_kernels, training=False)
+        wrap_forward(backbone.get_submodule(path), _run_site, training=False)
+
+
+def _run_site(site: Any, forward: Any, *args: Any, **kwargs: Any) -> Any:
+    """The encoder's attention, and that of beams. For a few tokens, torch's kernel has less overhead."""
+    states = args[0] if args else kwargs["hidden_states"]
+    with nullcontext() if ROWS in kwargs or states.shape[:2].numel() < _FEWEST_TOKENS else CpuKernels():
+        return forward(*args, **kwargs)
 
 
 def _can_merge(layer: Any) -> bool:

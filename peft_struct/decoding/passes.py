@@ -18,6 +18,7 @@ from peft_struct.speed.packing import Packing
 from peft_struct.speed.sites import ROWS, route
 
 CACHE = get_transformers_cache_name()
+_FEWEST_ROWS = 4  # for fewer, torch's attention has less overhead than ours
 _WIDTH_STEP = 32  # the cache grows by this many places, so that it is seldom copied and shapes repeat
 
 
@@ -43,7 +44,7 @@ class _Queries(NamedTuple):
     ) -> Tensor:
         query, key, value = tensors
         mask = self.own_mask if site.is_causal else self.source_mask
-        with CpuKernels() if query.is_cpu else nullcontext():
+        with CpuKernels() if query.is_cpu and len(key) >= _FEWEST_ROWS else nullcontext():
             output = attend(self.packing.pad_heads(query), key, value, mask)
         return self.packing.pack(output)
 

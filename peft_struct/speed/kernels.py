@@ -82,9 +82,3 @@ class CpuKernels(TorchFunctionMode):
         replacement, kwargs = _REPLACEMENTS.get(function), kwargs or {}
         result = replacement(*args, **kwargs) if replacement else None
         return function(*args, **kwargs) if result is None else result
-
-
-def on_cpu_kernels(module: Any, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """For `wrap_forward`."""
-    with CpuKernels():
-        return forward(*args, **kwargs)
