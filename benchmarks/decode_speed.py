@@ -66,7 +66,9 @@ def compare(
     decoders: dict[str, Decoder], rows: list[Row], examples: Sequence[Example], task: Task, size: int
 ) -> None:
     seconds, outputs = dict.fromkeys(decoders, 0.0), {name: [] for name in decoders}
-    for numbers in prediction_batches([len(row.source) for row in rows], size):
+    batches = prediction_batches([len(row.source) for row in rows], size)
+    examples = [examples[number] for numbers in batches for number in numbers]  # in the outputs' order
+    for numbers in batches:
         for name, decode in decoders.items():
             start = time.perf_counter()
             outputs[name] += decode([rows[number] for number in numbers])
