@@ -99,6 +99,7 @@ def main() -> None:
     parser.add_argument("--batch-sizes", nargs="+", type=int, default=[32, 1])
     parser.add_argument("--rows", nargs="+", type=int, default=[192, 24], help="For each batch size.")
     parser.add_argument("--precision", choices=["bfloat16", "float32"], default="bfloat16")
+    parser.add_argument("--edited", action="store_true", help="Only rows that do not come out unchanged.")
     options = parser.parse_args()
     card, dtype = Card.read(options.adapter), getattr(torch, options.precision)
     model, backbone = load_trained(options.adapter, card)
@@ -119,14 +120,17 @@ def main() -> None:
         "predict": partial(with_generate, model, backbone, dtype, draft_decoding),
     }
     for size, count in zip(options.batch_sizes, options.rows, strict=False):
-        data = load_task(card.task.name, options.data, limit=count + 1)
-        rows = [
-            encode_row(backbone.codec, backbone.task, row.inputs)
-            for row in (*data.test[:count], data.train[0])
-        ]
+        examples = load_task(card.task.name, options.data, limit=count * (12 if options.edited else 1)).test
+        rows = [encode_row(backbone.codec, backbone.task, row.inputs) for row in examples]
+        if options.edited:
+            texts = (
+                text for at in range(0, len(rows), 32) for text in decoders["predict"](rows[at : at + 32])
+            )
+            kept = [at for at, text in enumerate(texts) if text.strip() != examples[at].source][:count]
+            examples, rows = [examples[at] for at in kept], [rows[at] for at in kept]
         for decode in decoders.values():
             decode(rows[-1:])  # to warm up
-        compare(decoders, rows[:-1], data.test[:count], card.task, size)
+        compare(decoders, rows, examples, card.task, size)
 
 
 if __name__ == "__main__":

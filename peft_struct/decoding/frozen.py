@@ -13,7 +13,7 @@ from peft_struct.backbones.families import ModelLayout
 from peft_struct.errors import InputError
 from peft_struct.methods.tuner import WrappingLayer
 from peft_struct.methods.upstream import blocked_product, blocked_weight, has_blocked_products, wrap_forward
-from peft_struct.speed.allocator import keep_freed_memory
+from peft_struct.speed.allocator import keep_few_kernels, keep_freed_memory
 from peft_struct.speed.kernels import FEWEST_WEIGHTS, CpuKernels
 from peft_struct.speed.sites import ROWS
 
@@ -44,6 +44,7 @@ def freeze(model: Any, dtype: torch.dtype) -> None:
         if isinstance(layer, lora.Linear) and _can_merge(layer):
             model.set_submodule(path, _merged(layer))
     if backbone.device.type == "cpu" and has_blocked_products(dtype):
+        keep_few_kernels()
         keep_freed_memory()
         with suppress(InputError):  # an unknown architecture might compute with a weight itself
             _block(backbone, ModelLayout(backbone), dtype)
