@@ -20,6 +20,7 @@ from typing import Any
 import torch
 
 from peft_struct import draft_decoding
+from peft_struct.methods.upstream import has_int8_products
 from peft_struct.tasks import Example, Task, load_task
 from peft_struct.tasks.collation import Row, encode_row
 from peft_struct.training.adapter import Card, load_trained
@@ -104,6 +105,7 @@ def main() -> None:
     card, dtype = Card.read(options.adapter), getattr(torch, options.precision)
     model, backbone = load_trained(options.adapter, card)
     merged = copy.deepcopy(model).merge_and_unload().eval()
+    small = copy.deepcopy(model) if DEVICE.type == "cpu" and has_int8_products() else None
     start = time.perf_counter()
     prepare_to_predict(model, options.precision, DEVICE)
     print(f"{card.task.name}, {card.backbone}, {options.precision}, {DEVICE}")
@@ -119,6 +121,9 @@ def main() -> None:
         "draft_decoding": partial(with_generate, copy.deepcopy(merged), backbone, None, draft_decoding),
         "predict": partial(with_generate, model, backbone, dtype, draft_decoding),
     }
+    if small is not None:
+        prepare_to_predict(small, options.precision, DEVICE, int8=True)
+        decoders["predict --int8"] = partial(with_generate, small, backbone, dtype, draft_decoding)
     for size, count in zip(options.batch_sizes, options.rows, strict=False):
         examples = load_task(card.task.name, options.data, limit=count * (12 if options.edited else 1)).test
         rows = [encode_row(backbone.codec, backbone.task, row.inputs) for row in examples]

@@ -34,6 +34,9 @@ from peft_struct.tasks.inputs import READINGS
 @click.option("--batch-size", type=options.POSITIVE, metavar="N", help="Inputs in a batch.")
 @options.precision
 @options.device
+@click.option(
+    "--int8", is_flag=True, help="On an x86 CPU, multiply in 8 bits: faster, but some outputs change."
+)
 @click.option("--force", is_flag=True, help="Use an adapter although its training failed.")
 @options.quiet
 def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:

@@ -1,18 +1,21 @@
 """A trained model made ready to do nothing but predict."""
 
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from peft import PeftModel
 from peft.tuners import lora
-from torch import Tensor, nn
+from torch import nn
 
 from peft_struct.backbones.families import ModelLayout
+from peft_struct.decoding.linear import BlockedLinear, Int8Linear
 from peft_struct.errors import InputError
 from peft_struct.methods.tuner import WrappingLayer
-from peft_struct.methods.upstream import blocked_product, blocked_weight, has_blocked_products, wrap_forward
+from peft_struct.methods.upstream import has_blocked_products, has_int8_products, wrap_forward
 from peft_struct.speed.allocator import keep_few_kernels, keep_freed_memory
 from peft_struct.speed.kernels import FEWEST_WEIGHTS, CpuKernels
 from peft_struct.speed.sites import ROWS
@@ -20,37 +23,27 @@ from peft_struct.speed.sites import ROWS
 _FEWEST_TOKENS = 16
 
 
-class _BlockedLinear(nn.Module):
-    """Its weight is stored as oneDNN's kernels read it, so that a product need not rearrange it first.
-
-    For the few tokens of a decoding pass, that takes as long as the product.
-    """
-
-    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
-        super().__init__()
-        self._blocks = blocked_weight(linear.weight.to(dtype).contiguous())
-        self._bias = None if linear.bias is None else linear.bias.to(dtype)
-        self.weight = linear.weight.new_empty(0, dtype=dtype)  # T5 asks for its dtype
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return blocked_product(inputs.to(self.weight.dtype), self._blocks, self._bias)
-
-
 @torch.no_grad()
-def freeze(model: Any, dtype: torch.dtype) -> None:
+def freeze(model: Any, dtype: torch.dtype, int8: bool = False) -> None:
     """Merge LoRA, and on a CPU lay the weights out for products in `dtype`. It cannot be saved after."""
     backbone = model.get_base_model() if isinstance(model, PeftModel) else model
     for path, layer in list(model.eval().named_modules()):
         if isinstance(layer, lora.Linear) and _can_merge(layer):
             model.set_submodule(path, _merged(layer))
-    if backbone.device.type == "cpu" and has_blocked_products(dtype):
+    is_blocked = backbone.device.type == "cpu" and has_blocked_products(dtype)
+    if int8 and not (is_blocked and has_int8_products()):
+        raise InputError("--int8 needs --device cpu, an x86 processor with VNNI, and float32 or bfloat16")
+    if is_blocked:
         keep_few_kernels()
         keep_freed_memory()
-        with suppress(InputError):  # an unknown architecture might compute with a weight itself
-            _block(backbone, ModelLayout(backbone), dtype)
+        # An unknown architecture might compute with a weight itself.
+        with nullcontext() if int8 else suppress(InputError):
+            _block(
+                backbone, ModelLayout(backbone), partial(Int8Linear if int8 else BlockedLinear, dtype=dtype)
+            )
 
 
-def _block(backbone: Any, layout: ModelLayout, dtype: torch.dtype) -> None:
+def _block(backbone: Any, layout: ModelLayout, blocked: Callable[[nn.Linear], nn.Module]) -> None:
     head = backbone.get_output_embeddings()
     for path in [
         *layout.linear_layers(),
@@ -59,7 +52,7 @@ def _block(backbone: Any, layout: ModelLayout, dtype: torch.dtype) -> None:
         path += ".base_layer" * isinstance(backbone.get_submodule(path), WrappingLayer)
         linear = backbone.get_submodule(path)
         if isinstance(linear, nn.Linear) and linear.weight.numel() >= FEWEST_WEIGHTS:
-            backbone.set_submodule(path, _BlockedLinear(linear, dtype))
+            backbone.set_submodule(path, blocked(linear))
     for path in layout.sites:
         wrap_forward(backbone.get_submodule(path), _run_site, training=False)
 

@@ -84,6 +84,7 @@ def load_predictor(
     batch_size: int | None = None,
     precision: str = "auto",
     device: str = "auto",
+    int8: bool = False,
     force: bool = False,
 ) -> Predictor:
     """Load an adapter from `train`, or one run of `bench`. Call the result with a list of strings.
@@ -93,6 +94,7 @@ def load_predictor(
         beams, batch_size: By default, as suits the settings of training.
         precision: `auto` is float32 for an adapter that was trained so, and otherwise the hardware's best.
         device: `cpu`, `cuda`, `mps`, or `auto` for the accelerator if there is one.
+        int8: On an x86 CPU, multiply in eight bits. It is faster, and changes some predictions.
         force: Load it even though it did no better on validation rows than an answer that needs no model.
 
     Raises:
@@ -106,7 +108,7 @@ def load_predictor(
     if precision == "auto" and card.settings["precision"] == "float32":
         precision = "float32"
     precision = resolve_precision(precision, ranks.device, loaded.model.name_or_path)
-    prepare_to_predict(model, precision, ranks.device)
+    prepare_to_predict(model, precision, ranks.device, int8)
     scrambled = card.method in METHODS and METHODS[card.method].graphs == "scrambled"
     return Predictor(
         Evaluator(

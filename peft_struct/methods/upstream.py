@@ -244,6 +244,29 @@ def blocked_product(inputs: Tensor, blocks: Tensor, bias: Tensor | None) -> Tens
     return torch.ops.mkldnn._linear_pointwise(inputs, blocks, bias, "none", [], "")
 
 
+def has_int8_products() -> bool:
+    """Without these instructions, oneDNN's sums of two products of bytes can saturate."""
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_vnni", "avx_vnni")))
+
+
+def int8_blocks(weight: Tensor, scales: Tensor) -> tuple[Tensor, ...]:
+    """For `int8_product`. `weight` is (out, in) in int8, and `scales` (out,) in float32."""
+    return torch.ops.onednn.qlinear_prepack(weight, None), scales, torch.zeros_like(scales, dtype=torch.long)
+
+
+def int8_product(inputs: Tensor, blocks: tuple[Tensor, ...], dtype: torch.dtype) -> Tensor:
+    """`linear` of int8 `inputs`, which it overwrites: oneDNN is fast only for unsigned ones."""
+    unsigned = inputs.view(torch.uint8).bitwise_xor_(128)
+    return torch.ops.onednn.qlinear_pointwise(
+        unsigned, 1.0, 128, *blocks, None, 1.0, 0, dtype, "none", [], ""
+    )
+
+
+def require_later(condition: Tensor, message: str) -> None:
+    """Raise a `RuntimeError` unless `condition` holds. A GPU is not waited for, and raises later."""
+    torch._assert_async(condition.cpu() if condition.is_mps else condition, message)
+
+
 def is_watched(layer: nn.Module) -> bool:
     """Whether a hook reads the output of `layer` or of a part of it."""
     return any(each._forward_hooks for each in layer.modules())

@@ -5,7 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from peft_struct.methods.upstream import require_later
 from peft_struct.speed.kernels import additive
+
+_READS_PADDING = (
+    "The loss depends on states or logits at padding, which speed_up does not compute. "
+    "Mask them, or call the model with output_hidden_states=True to have them."
+)
 
 
 class _Move(torch.autograd.Function):
@@ -45,6 +51,18 @@ class Packing:
         """(1, tokens, ...) to (batch, width, ...), with zeros for padding."""
         flat = values.squeeze(0)
         return (flat if self._is_full else _Move.apply(flat, self, False)).unflatten(0, self.shape)
+
+    def pad_output(self, values: Tensor) -> Tensor:
+        """`pad` for states that leave a stack. A loss that depends on their padding is an error."""
+        padded = self.pad(values)
+        if padded.requires_grad and not self._is_full:
+            padded.register_hook(self._require_unread)
+        return padded
+
+    def _require_unread(self, gradient: Tensor) -> None:
+        stray = gradient.flatten(0, 1).index_select(0, self.indices[2].to(gradient.device))
+        # NaN passes: it is an overflow, which loss scaling deals with.
+        require_later(~(stray.abs().sum() > 0), _READS_PADDING)
 
     def pad_heads(self, values: Tensor) -> Tensor:
         """(1, heads, tokens, head size) to (batch, heads, width, head size)."""

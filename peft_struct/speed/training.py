@@ -27,8 +27,8 @@ def speed_up(model: Model) -> Model:
 
     Loss and gradients stay the same but for rounding, and dropout keeps its rate. Nothing changes in
     evaluation mode, or in what the model saves. A saving that does not fit the model or a batch is left out.
-    In training, the states and logits at padding and after a target's last label are not computed, so a
-    further loss of your own must mask them. There are no second derivatives.
+    In training, the states and logits at padding and after a target's last label are not computed, and a
+    loss that depends on them is an error. There are no second derivatives.
 
     Args:
         model: With its adapter, if it is to have one. It is changed in place.

@@ -166,9 +166,8 @@ def run_layer(layer: Any, forward: Forward, *args: Any, **kwargs: Any) -> Any:
         output = forward(**_packed_arguments(layer, by_name(layer, args, kwargs), packings))
     if not layer.place.is_last:
         return output
-    return (
-        (packings.own.pad(output[0]), *output[1:]) if isinstance(output, tuple) else packings.own.pad(output)
-    )
+    pad = packings.own.pad_output
+    return (pad(output[0]), *output[1:]) if isinstance(output, tuple) else pad(output)
 
 
 def _packed_arguments(layer: Any, named: dict[str, Any], packings: Packings) -> dict[str, Any]:

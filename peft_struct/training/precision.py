@@ -63,7 +63,7 @@ def move_to_device(model: nn.Module, precision: str, device: torch.device) -> No
     model.to(device)
 
 
-def prepare_to_predict(model: nn.Module, precision: str, device: torch.device) -> None:
+def prepare_to_predict(model: nn.Module, precision: str, device: torch.device, int8: bool = False) -> None:
     """`move_to_device`, for a model that will not be trained or saved again."""
     move_to_device(model, precision, device)
-    freeze(model, _HALF.get(precision, torch.float32))
+    freeze(model, _HALF.get(precision, torch.float32), int8)

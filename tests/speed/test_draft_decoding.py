@@ -219,12 +219,47 @@ def test_a_frozen_model_gives_the_same_outputs_with_lora_merged(family, task, me
     plain = backbone(family, task) if method == "full" else adapted(family, task, method)
     frozen.freeze(model := copy.deepcopy(plain), torch.float32)
     assert not any("lora_" in name for name, _ in model.named_parameters())
-    is_blocked = isinstance(model.get_output_embeddings(), frozen._BlockedLinear)
+    is_blocked = isinstance(model.get_output_embeddings(), frozen.BlockedLinear)
     assert is_blocked == (DEVICE == "cpu" and frozen.has_blocked_products(torch.float32))
     torch.testing.assert_close(output(model, task), output(plain, task), atol=1e-4, rtol=1e-4)
     inputs, options = lively(plain, task)
     ids = generate(model, inputs, custom_generate=draft_decoding, **options)[0]
     assert ids.equal(generate(plain, inputs, **options)[0])
+
+
+needs_int8 = pytest.mark.skipif(not frozen.has_int8_products(), reason="the processor has no VNNI")
+
+
+@needs_int8
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_an_int8_layer_is_near_its_linear_for_tokens_of_any_size(dtype):
+    if not frozen.has_blocked_products(dtype):
+        pytest.skip("the processor has no bfloat16")
+    torch.manual_seed(0)
+    linear = torch.nn.Linear(96, 40, bias=dtype == torch.float32).requires_grad_(False)
+    inputs = (torch.randn(96, 500, 1) * torch.logspace(-4, 4, 500)[:, None]).permute(2, 1, 0)
+    inputs[0, 0] = 0
+    found, wanted = frozen.Int8Linear(linear, dtype)(inputs), linear(inputs)
+    assert ((found - wanted).norm(dim=-1) <= 0.025 * wanted.norm(dim=-1)).all()
+
+
+@needs_int8
+@over(GENERATORS, ["lora", "pass-tuning-plus"])
+def test_in_int8_drafts_still_give_greedy_decodings_output(family, task, method, monkeypatch):
+    monkeypatch.setattr(frozen, "FEWEST_WEIGHTS", 1)
+    plain = adapted(family, task, method).cpu()
+    frozen.freeze(model := copy.deepcopy(plain), torch.float32, int8=True)
+    assert isinstance(model.get_output_embeddings(), frozen.Int8Linear)
+    inputs, options = lively(plain, task)
+    inputs = {name: each.cpu() for name, each in inputs.items()}
+    ids = generate(model, inputs, custom_generate=draft_decoding, **options)[0]
+    assert ids.equal(generate(model, inputs, **options)[0])
+
+
+def test_int8_is_refused_where_its_sums_could_saturate(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    with pytest.raises(InputError, match="VNNI"):
+        frozen.freeze(backbone(*T5), torch.float32, int8=True)
 
 
 def test_merging_keeps_an_update_that_is_below_bfloat16s_step():

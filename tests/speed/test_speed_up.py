@@ -407,3 +407,18 @@ def test_a_replica_of_data_parallel_has_no_parameters_of_its_own():
     plain = backbone(*LLAMA).train()
     inputs = ragged(plain, LLAMA[1])
     torch.testing.assert_close(replica(speed_up(copy.deepcopy(plain)))(**inputs).loss, plain(**inputs).loss)
+
+
+@pytest.mark.parametrize(
+    ("case", "field"), [(BART, "logits"), (LLAMA, "logits"), (T5, "encoder_last_hidden_state")]
+)
+def test_a_loss_that_reads_padding_is_an_error_with_a_way_out(case, field):
+    plain = adapted(*case, "lora").cpu()  # on a GPU, the error would end the process's use of it
+    inputs = {name: each.cpu() for name, each in ragged(plain, case[1]).items()}
+
+    def unmasked(output):
+        return output.loss + output[field].sin().mean()
+
+    with pytest.raises(RuntimeError, match=r"padding.*output_hidden_states"):
+        step(speed_up(copy.deepcopy(plain)), inputs, unmasked)
+    assert_same(plain, inputs | {"output_hidden_states": True}, loss_of=unmasked)
