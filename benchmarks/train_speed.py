@@ -3,15 +3,18 @@
 python benchmarks/train_speed.py BACKBONE TASK DATA [--methods lora pass-tuning-plus] [--against METHOD]
 
 All sides get the same batches: real rows, sorted by length within 50 batches as Trainer's own grouping does,
-and taken evenly from the shortest to the longest. Each side runs in a new process, in bfloat16. Stock peft is
-tried with both kinds of attention and both dtypes of weights, and its best time and its lowest memory each
-count. Memory is the weights and the most that training added to them. The limit is the time of the frozen
-matrix products on real tokens alone, at this machine's best rate for a large product.
+and taken evenly from the shortest to the longest. Each side has its own process, in bfloat16. They take turns
+at each step, so that a change in the machine's speed meets them all. Stock peft is tried with both kinds of
+attention and both dtypes of weights, and its best time and its lowest memory each count. Memory is the
+weights and the most that training added to them. The limit is the time of the frozen matrix products on real
+tokens alone, at this machine's best rate for a large product.
 """
 
 import argparse
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import product
 from multiprocessing import get_context
 from tempfile import TemporaryDirectory
@@ -53,11 +56,18 @@ class Result(NamedTuple):
 
 
 class Clock(transformers.TrainerCallback):
-    def __init__(self) -> None:
-        self.times = [now()]
+    """Times each step, and between two lets every other side take one."""
+
+    def __init__(self, own: Any, following: Any) -> None:
+        self.seconds: list[float] = []
+        self._own, self._following = own, following
+        self._start = now()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.times.append(now())
+        self.seconds.append(now() - self._start)
+        self._following.release()
+        self._own.acquire()
+        self._start = now()
 
 
 def now() -> float:
@@ -121,7 +131,17 @@ def frozen_operations(model: Any, rows: list[Row]) -> float:
     return 4 * total
 
 
-def measure(options: argparse.Namespace, side: Side) -> Result:
+def measure(options: argparse.Namespace, side: Side, own: Any, following: Any) -> Result:
+    """It works only while it holds the semaphore `own`, and then passes the turn to `following`."""
+    own.acquire()
+    try:
+        return train(options, side, partial(Clock, own, following))
+    finally:
+        for _ in range(options.steps + 2):  # so that no side waits for one that has failed
+            following.release()
+
+
+def train(options: argparse.Namespace, side: Side, make_clock: Callable[[], Clock]) -> Result:
     model, collate, batches, operations = prepare(options, side)
     weights = sum(each.clone().nbytes for each in model.parameters())  # reading maps them in
     with TemporaryDirectory() as scratch, PeakMemory(DEVICE) as memory:
@@ -141,10 +161,9 @@ def measure(options: argparse.Namespace, side: Side) -> Result:
         longest = max(batches, key=lambda rows: sum(len(row.source) for row in rows))  # first, and not timed
         trainer = transformers.Trainer(model, arguments, collate, [longest, *batches])
         trainer.remove_callback(transformers.PrinterCallback)
-        trainer.add_callback(clock := Clock())
+        trainer.add_callback(clock := make_clock())
         trainer.train()
-        start, warm, *_, end = clock.times
-        return Result(end - warm, warm - start, weights + memory.bytes, operations)
+        return Result(sum(clock.seconds[1:]), clock.seconds[0], weights + memory.bytes, operations)
 
 
 def best_rate(tokens: int) -> float:
@@ -171,10 +190,11 @@ def main() -> None:
     ours = [
         Side(method, True, weights=each) for method in options.methods for each in ("rounded", "bfloat16")
     ]
-    sides, results = [*stock, *ours], {}
-    for side in sides:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            results[side] = pool.submit(measure, options, side).result()
+    sides, context = [*stock, *ours], get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(len(sides), context) as pool:
+        turns = [manager.Semaphore(side == sides[0]) for side in sides]
+        found = pool.map(partial(measure, options), sides, turns, [*turns[1:], turns[0]])
+        results = dict(zip(sides, found, strict=True))
     fastest, smallest = (min(getattr(results[side], name) for side in stock) for name in ("seconds", "bytes"))
     rate = max(map(best_rate, (512, 1024, 16384)))
     print(f"{options.backbone}, {options.task}, {DEVICE}; best rate {rate / 1e9:.0f} GFLOP/s")
