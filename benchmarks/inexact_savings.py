@@ -20,15 +20,9 @@ from peft_struct.training.adapter import Card
 
 BART = {"backbone": "facebook/bart-base", "task": "translate:java-cs", "max_chars": 400, "eval_limit": 200}
 T5 = {"backbone": "google-t5/t5-small", "task": "summarize:python", "source_length": 128, "target_length": 32}
-MINILM = {"backbone": "sentence-transformers/all-MiniLM-L6-v2", "task": "varmisuse", "max_chars": 300}
 CASES = {
     "translate-few": ("lora", BART | {"limit": 96, "max_steps": 240, "eval_every": 80}),
-    "translate": ("lora", BART | {"max_steps": 300, "eval_every": 300}),
     "summarize-few": ("lora", T5 | {"limit": 120, "eval_limit": 300, "max_steps": 300, "eval_every": 100}),
-    "varmisuse": (
-        "pass-tuning-plus",
-        MINILM | {"data": None, "eval_limit": 0, "max_steps": 300, "batch_size": 16},
-    ),
 }
 SAVINGS = ("float32", "bfloat16", "no-dropout")
 
@@ -55,7 +49,7 @@ def main() -> None:
     parser.add_argument("--savings", nargs="+", choices=SAVINGS, default=SAVINGS)
     given = parser.parse_args()
     method, settings = CASES[given.case]
-    options = Options(beams=1, patience=0, precision="bfloat16", **{"data": given.data} | settings)
+    options = Options(data=given.data, beams=1, patience=0, precision="bfloat16", **settings)
     for saving in given.savings:
         scores, losses = {}, []
         for seed in range(3):

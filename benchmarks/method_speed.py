@@ -149,7 +149,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=9)
     options = parser.parse_args()
 
-    code = [strip_documentation(text.lstrip(), "python") for _, text, _ in islice(stdlib_functions(), 2000)]
+    code = [strip_documentation(text.lstrip(), "python") for _, text, *_ in islice(stdlib_functions(), 2000)]
     tokenizer = transformers.RobertaTokenizer().train_new_from_iterator([code], 8000, show_progress=False)
     hardware = torch.cuda.get_device_name() if DEVICE.type == "cuda" else f"{torch.get_num_threads()} threads"
     print(f"{hardware}, torch {torch.__version__}, transformers {transformers.__version__}\n")

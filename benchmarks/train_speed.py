@@ -4,10 +4,10 @@ python benchmarks/train_speed.py BACKBONE TASK DATA [--methods lora pass-tuning-
 
 All sides get the same batches: real rows, sorted by length within 50 batches as Trainer's own grouping does,
 and taken evenly from the shortest to the longest. Each side has its own process, in bfloat16. They take turns
-at each step, so that a change in the machine's speed meets them all. Stock peft is tried with both kinds of
-attention and both dtypes of weights, and its best time and its lowest memory each count. Memory is the
-weights and the most that training added to them. The limit is the time of the frozen matrix products on real
-tokens alone, at this machine's best rate for a large product.
+at each step, so that a change in the machine's speed meets them all. Stock peft has bfloat16 weights, with
+which it is faster and smaller, and of two kinds of attention the best time and the lowest memory count.
+Memory is the weights and the most that training added to them. The limit is the time of the frozen matrix
+products on real tokens alone, at this machine's best rate for a large product.
 """
 
 import argparse
@@ -15,7 +15,6 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import product
 from multiprocessing import get_context
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -45,7 +44,7 @@ class Side(NamedTuple):
     method: str
     fast: bool
     attention: str = "sdpa"
-    weights: str = "rounded"  # as `train` has them: float32, but for the frozen linear layers
+    weights: str = "rounded"  # as `train` has them: float32, but for the frozen linear layers and their ties
 
 
 class Result(NamedTuple):
@@ -181,15 +180,12 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--steps", type=int, default=10)
     options = parser.parse_args()
-    settings = product(("sdpa", "eager"), ("float32", "bfloat16"))
     stock = (
         [Side(options.against, False)]
         if options.against
-        else [Side("lora", False, *each) for each in settings]
+        else [Side("lora", False, each, "bfloat16") for each in ("sdpa", "eager")]
     )
-    ours = [
-        Side(method, True, weights=each) for method in options.methods for each in ("rounded", "bfloat16")
-    ]
+    ours = [Side(method, True) for method in options.methods]
     sides, context = [*stock, *ours], get_context("spawn")
     with context.Manager() as manager, ProcessPoolExecutor(len(sides), context) as pool:
         turns = [manager.Semaphore(side == sides[0]) for side in sides]

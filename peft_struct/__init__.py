@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from peft_struct.decoding.greedy import draft_decoding as draft_decoding
     from peft_struct.errors import InputError as InputError
     from peft_struct.graph import build_graph as build_graph
+    from peft_struct.inference.indexes import edit_index as edit_index
+    from peft_struct.inference.own_model import with_retrieval as with_retrieval
     from peft_struct.inference.predictor import Prediction as Prediction
     from peft_struct.inference.predictor import load_predictor as load_predictor
     from peft_struct.methods import BitFitConfig as BitFitConfig
@@ -28,6 +30,8 @@ if TYPE_CHECKING:
     from peft_struct.methods import lora_config as lora_config
     from peft_struct.methods import plus_config as plus_config
     from peft_struct.retrieval import initialize_prefix as initialize_prefix
+    from peft_struct.retrieval.guidance import Guidance as Guidance
+    from peft_struct.retrieval.index import RetrievalIndex as RetrievalIndex
     from peft_struct.speed.training import speed_up as speed_up
     from peft_struct.tasks.graph_collator import GraphCollator as GraphCollator
 
@@ -36,12 +40,15 @@ _HOMES = {
     "BottleneckConfig": "methods",
     "DeepPrefixConfig": "methods",
     "GraphCollator": "tasks.graph_collator",
+    "Guidance": "retrieval.guidance",
     "InputError": "errors",
     "Options": "bench.settings",
     "PassTuningConfig": "methods",
     "Prediction": "inference.predictor",
+    "RetrievalIndex": "retrieval.index",
     "build_graph": "graph",
     "draft_decoding": "decoding.greedy",
+    "edit_index": "inference.indexes",
     "initialize_prefix": "retrieval",
     "load_backbone": "backbones.loading",
     "load_predictor": "inference.predictor",
@@ -52,6 +59,7 @@ _HOMES = {
     "run_grid": "bench.grid",
     "speed_up": "speed.training",
     "train_adapter": "bench.training",
+    "with_retrieval": "inference.own_model",
 }
 __all__ = list(_HOMES)
 

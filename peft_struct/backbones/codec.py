@@ -55,6 +55,7 @@ class Codec:
         self, config: PreTrainedConfig | None, tokenizer: PreTrainedTokenizerBase, task_type: str
     ) -> None:
         self.tokenizer = tokenizer
+        self._shares_positions = task_type == "CAUSAL_LM"  # its source and target are one sequence
         self.max_positions = tokenizer.model_max_length if config is None else max_positions(config)
 
         before, after = self._frame(tokenizer("a")["input_ids"], "a")
@@ -67,6 +68,13 @@ class Codec:
             self._target_frame = self._frame(tokenizer(text_target="a")["input_ids"], "a")
         self.source_frame = (before, after)
         self._pair_frame = [pair_before, between or end, pair_after]
+
+    def lengths(self, source: int, target: int) -> tuple[int, int]:
+        """These lengths, lowered to the model's positions."""
+        if (room := self.max_positions) is None:
+            return source, target
+        target = min(target, max(room // 2, room - source) if self._shares_positions else room)
+        return min(source, room - self._shares_positions * target), target
 
     def encode_source(
         self, text: Text, max_length: int, second: Text | None = None, *, side_length: int | None = None

@@ -58,6 +58,7 @@ def _request(options: Options, needs_test: bool) -> DataRequest:
         *described,
         needs_test,
         preset.collapses,
+        is_budgeted=options.limit is None,
     )
 
 
@@ -70,8 +71,7 @@ def _settings(options: Options, task: Task, ranks: Ranks) -> Settings:
 def load_rows(options: Options, runtime: Runtime, *, needs_test: bool = True) -> tuple[Settings, StoredRows]:
     """The settings and rows that `options` ask for. A backbone that cannot be had is refused first."""
     locate(options.backbone)
-    request = _request(options, needs_test)
-    stored = StoredRows(request.key(), lambda: request.load(runtime.monitor), runtime.monitor)
+    stored = StoredRows(_request(options, needs_test), runtime.monitor)
     return _settings(options, stored.data.task, runtime.ranks), stored
 
 
@@ -95,10 +95,19 @@ def make_plan(
 ) -> Plan:
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1, not {seeds}")
-    given = list(PRESETS[settings.preset].methods if methods is None else methods)
+    suitable = {name: each for name, each in METHODS.items() if each.suits(task)}
+    usual = [name for name in ("copy", "nearest", *PRESETS[settings.preset].methods) if name in suitable]
+    given = list(usual if methods is None else methods)
     if len(given) == 1 and isinstance(given[0], str) and spelling(given[0]) == "all":
-        given = [name for name, each in METHODS.items() if task.source_language or each.graphs != "scrambled"]
-    chosen = [method.for_task(task) for method in resolve_methods(given)]
+        given = [
+            name for name, each in suitable.items() if task.source_language or each.graphs != "scrambled"
+        ]
+    # A method with retrieval takes the adapter of the one without, which is also its control.
+    chosen = [
+        each.for_task(task)
+        for method in resolve_methods(given)
+        for each in (method.without_retrieval(), method)[: 1 + method.retrieves]
+    ]
     rates = resolve_learning_rates(options, task, chosen)
     ending = f"{settings.preset}-tuned" if tune else settings.preset
     folder = (

@@ -19,7 +19,7 @@ _KEYS = ("backbone_fingerprint", "settings", "learning_rates", "data", "runs", "
 
 def is_kept(folder: Path, run: Mapping[str, Any]) -> bool:
     """Whether a run needs no more work. Deleting its folder asks for it again."""
-    files = folder / run["folder"], predictions_file(folder, run)
+    files = [predictions_file(folder, run), *([folder / run["folder"]] if run.get("has_model", True) else [])]
     return run["status"] == "finished" and all(path.exists() for path in files)
 
 
@@ -66,6 +66,8 @@ def open_results(
             for part in ("runs", "tuning"):
                 results[part] = [entry for entry in results[part] if entry["method"] != method]
         results["learning_rates"][method] = rate
+    if "near_duplicates" not in results["data"]:
+        results["data"]["near_duplicates"] = experiment.look_up.near_duplicates()
     results["format_version"] = FORMAT_VERSION
     results["settings"] = asdict(experiment.settings) | results["settings"]  # version 1 lacks some
     write_results(folder, results)

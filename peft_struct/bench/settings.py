@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from peft_struct.bench.presets import PRESETS, Preset
 from peft_struct.errors import InputError
 from peft_struct.tasks import Task
-from peft_struct.training.methods import METHODS, Method, spelling
+from peft_struct.training.methods import METHODS, RETRIEVAL, Method, spelling
 from peft_struct.training.settings import DEVICES, PRECISIONS, Settings
 
 if TYPE_CHECKING:
@@ -154,7 +154,8 @@ def resolve_settings(options: Options, task: Task, precision: str) -> Settings:
 
 
 def resolve_learning_rates(options: Options, task: Task, methods: Sequence[Method]) -> dict[str, float]:
-    """Each method's rate: the user's, else the preset's, else its own."""
+    """Each method's rate, by its name without retrieval: the user's, else the preset's, else its own."""
+    methods = [method.without_retrieval() for method in methods if method.trains != "no model"]
     given, preset = options.learning_rate, PRESETS[str(options.preset)].for_task(task).learning_rates
     if given is not None and not isinstance(given, Mapping):
         return {method.name: given for method in methods}
@@ -162,8 +163,9 @@ def resolve_learning_rates(options: Options, task: Task, methods: Sequence[Metho
         method.name: preset.get(method.name) or preset.get("*") or method.default_rate(task)
         for method in methods
     }
-    for name, rate in (given or {}).items():
+    for whole, rate in (given or {}).items():
         _require_positive("learning_rate", rate)
+        name = whole.removesuffix(RETRIEVAL)
         named = [each.name for each in methods if spelling(name) == each.name] or [
             each.name for each in methods if spelling(name) in map(spelling, each.aliases)
         ]

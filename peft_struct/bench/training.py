@@ -8,12 +8,14 @@ from typing import Any
 from peft_struct.bench.plan import load_rows
 from peft_struct.bench.presets import PRESETS
 from peft_struct.bench.settings import Options, default_folder, resolve_learning_rates
-from peft_struct.errors import RunError
+from peft_struct.errors import InputError, RunError
+from peft_struct.retrieval.neighbours import answers_of
 from peft_struct.storage import claim, require_ours
 from peft_struct.training.adapter import CARD
 from peft_struct.training.beams import validation_outputs
 from peft_struct.training.evaluation import count_outputs, output_notes, score_values
 from peft_struct.training.experiment import Experiment
+from peft_struct.training.look_up import index_beside
 from peft_struct.training.methods import resolve_methods
 from peft_struct.training.run import Run
 
@@ -58,6 +60,10 @@ def train_adapter(
     if options.eval_limit is None:
         options = replace(options, eval_limit=min(VALIDATION_ROWS, options.limit or VALIDATION_ROWS))
     [chosen] = resolve_methods([method or PRESETS[str(options.preset)].method])
+    if chosen.trains == "no model":
+        raise InputError(
+            f"{chosen.name} has nothing to train; `bench` scores it, and none+retrieval can predict"
+        )
     runtime = options.start(quiet)
     ranks, monitor = runtime.ranks, runtime.monitor
     if out is not None:
@@ -67,7 +73,7 @@ def train_adapter(
     with ExitStack() as held:
         held.enter_context(stored.until_done(private=settings.data is not None))
         chosen = chosen.for_task(task)
-        rate = resolve_learning_rates(options, task, [chosen])[chosen.name]
+        rate = resolve_learning_rates(options, task, [chosen])[chosen.base_name]
         folder = (
             default_folder(settings, rate, f"{chosen.name}-seed{seed}")
             if out is None
@@ -84,18 +90,35 @@ def train_adapter(
             folder,
             folder.resolve().with_name(f"{folder.resolve().name}-logs"),
         )
+        if chosen.retrieves:
+            experiment.look_up.save(index_beside(folder))
+            monitor.note(f"The index is {index_beside(folder)}. Unlike the adapter, it holds your rows.")
         monitor.heading = "untuned"
         chooses = options.beams is None and PRESETS[settings.preset].chooses_beams
         untuned = run.score_untuned(1 if chooses else settings.beams)
         monitor.heading = chosen.name
         training = run.train()
         outputs = validation_outputs(run, experiment, chosen, chooses)
+        beside = dict(
+            [*([("the untuned model", untuned)] if untuned else []), experiment.baseline(validation)]
+        )
+        if chosen.retrieves:
+            nearest = answers_of(experiment.look_up.neighbours("validation")[0])
+            beside = {
+                "the model without retrieval": score_values(
+                    task, [each.value for each in outputs], validation
+                ),
+                "the nearest row's answer": score_values(task, nearest, validation),
+                **beside,
+            }
+            run.fit_retrieval(beams := run.beams or settings.beams)
+            outputs = replace(run.evaluator(), beams=beams).outputs(
+                experiment.rows("validation", chosen), monitor
+            )
     for note in output_notes(experiment.task, len(outputs), count_outputs(outputs)):
         monitor.note(note)
     scores = Scores(score_values(task, [each.value for each in outputs], validation))
-    scores.beside = dict(
-        [*([("the untuned model", untuned)] if untuned else []), experiment.baseline(validation)]
-    )
+    scores.beside = beside
     if training.get("failure"):
         raise FailedRunError(folder, scores, training["failure"])
     return folder, scores

@@ -17,8 +17,9 @@ from peft_struct.training.methods import METHODS
 @click.option(
     "--methods",
     metavar="A,B,...",
-    help=f"Any of {', '.join(METHODS)}, or a peft config's JSON file; or all.  "
-    "[default: none,lora,pass-tuning; for caps, full]",
+    help=f"Any of {', '.join(METHODS)}, or a peft config's JSON file, each also as "
+    "METHOD+retrieval; or all.  [default: none,lora,pass-tuning; for caps, full; for generation also "
+    "copy,nearest]",
 )
 @click.option("--seeds", type=POSITIVE, metavar="N", default=1, help="Run each method with seeds 0 to N-1.")
 @click.option("--tune", is_flag=True, help="Search for each method's learning rate on validation rows.")
@@ -96,7 +97,8 @@ def _plan_text(options: Options, out: str | Path | None, run: dict[str, Any]) ->
     lines = [f"{name:<20}{value}" for name, value in (facts | {"out": plan.folder}).items()]
     lines += ["", f"{'method':<27} {'seed':<6}learning rate"]
     for method, seed in plan.runs:
-        rates = first_rates(plan.rates[method]) if plan.tune else [plan.rates[method]]
+        rate = plan.rates.get(plan.methods[method].base_name)
+        rates = [] if rate is None else first_rates(rate) if plan.tune else [rate]
         state = "  (finished)" if (method, seed) in plan.finished else ""
         lines.append(f"{method:<27} {seed:<6}{' or '.join(f'{rate:g}' for rate in rates)}{state}")
     return "\n".join(map(printable, lines))

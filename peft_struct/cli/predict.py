@@ -37,6 +37,10 @@ from peft_struct.tasks.inputs import READINGS
 @click.option(
     "--int8", is_flag=True, help="On an x86 CPU, multiply in 8 bits: faster, but some outputs change."
 )
+@click.option("--index", metavar="FILE", help="The index of a method with retrieval, if it has moved.")
+@click.option(
+    "--no-retrieval", "retrieval", flag_value=False, default=True, help="Predict without the index."
+)
 @click.option("--force", is_flag=True, help="Use an adapter although its training failed.")
 @options.quiet
 def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:

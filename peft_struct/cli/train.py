@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 @training_options(default_preset="standard", repeatable=False)
 @click.option(
     "--method",
-    help=f"One of {', '.join(METHODS)}, or a peft config's JSON file.  "
+    help=f"One of {', '.join(name for name, each in METHODS.items() if each.trains != 'no model')}, "
+    "or a peft config's JSON file, each also as METHOD+retrieval.  "
     "[default: pass-tuning-plus; for caps, full]",
 )
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="The random seed.")

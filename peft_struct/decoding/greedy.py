@@ -14,6 +14,7 @@ from peft_struct.backbones.roberta_seq2seq import RobertaSeq2Seq
 from peft_struct.decoding.batch import Batch, Row
 from peft_struct.decoding.drafts import Drafter, Odds
 from peft_struct.decoding.passes import CACHE, Passes
+from peft_struct.decoding.steering import Steering
 from peft_struct.errors import InputError
 from peft_struct.methods.pass_tuning.input_layer import GRAPH
 from peft_struct.methods.upstream import is_callers, peft_reads_rows, plain_greedy
@@ -102,11 +103,15 @@ def draft_decoding(
 
 
 def _for_row(processors: Any, number: int) -> Any:
-    own = transformers.LogitsProcessorList(map(copy.copy, processors))
+    own = list(map(copy.copy, processors))
     for each in own:
         if isinstance(lengths := getattr(each, "prompt_ignore_length", None), Tensor):
             each.prompt_ignore_length = lengths[number, None]
-    return own
+        if isinstance(each, Steering):
+            each.guides = each.guides[number : number + 1]
+    return transformers.LogitsProcessorList(
+        each for each in own if not isinstance(each, Steering) or each.guides[0][1]
+    )
 
 
 def _read_drafts(drafts: Sequence[Any] | None, rows: int, vocabulary: int) -> list[list[list[int]]]:
@@ -132,7 +137,7 @@ def _sites(
     rotation = (getattr(model.config, "rope_parameters", None) or {}).get("rope_type")
     fits = (
         all(name in _KNOWN_ARGUMENTS or value is None for name, value in kwargs.items())
-        and all(type(each) in _KNOWN_PROCESSORS for each in processors)
+        and all(type(each) in (*_KNOWN_PROCESSORS, Steering) for each in processors)
         and all(type(each) in _KNOWN_CRITERIA for each in criteria)
         and not (config.return_dict_in_generate or config.cache_implementation or peft_reads_rows(model))
         and (cache is None or not (is_callers(cache) or cache.get_seq_length()))

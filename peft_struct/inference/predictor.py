@@ -7,7 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from peft_struct.errors import InputError
+from peft_struct.inference.indexes import open_index
 from peft_struct.progress import Monitor
+from peft_struct.retrieval.guidance import Guidance
+from peft_struct.retrieval.index import RetrievalIndex
+from peft_struct.retrieval.neighbours import Neighbour
 from peft_struct.tasks import Input, Task
 from peft_struct.tasks.inputs import prepare_input
 from peft_struct.training.adapter import Card, load_trained
@@ -27,6 +31,8 @@ class Prediction:
         cut: Whether the model saw only the start of the input.
         unfinished: Whether the output stopped at the target length.
         probability: The model's for its class, or for each of its labels. None for text and scores.
+        neighbour, similarity: With retrieval, the name of the row that it drew on, and how near that is.
+        used_as: What that row's answer was: the `answer` itself, `steering` for the model, or only a `draft`.
     """
 
     name: str
@@ -36,13 +42,17 @@ class Prediction:
     cut: bool
     unfinished: bool = False
     probability: float | list[float] | None = None
+    neighbour: str | None = None
+    similarity: float | None = None
+    used_as: str | None = None
 
 
 class Predictor:
     """What `load_predictor` returns."""
 
-    def __init__(self, evaluator: Evaluator) -> None:
-        self._evaluator = evaluator
+    def __init__(self, evaluator: Evaluator, index: RetrievalIndex | None = None) -> None:
+        self._evaluator, self.index = evaluator, index
+        self.guidance = evaluator.guidance
         self.task: Task = evaluator.task
 
     def __call__(self, inputs: Iterable[str | Sequence[str]]) -> list[Prediction]:
@@ -66,14 +76,30 @@ class Predictor:
         """
         evaluator, task, remaining = self._evaluator, self.task, iter(items)
         while window := evaluator.ranks.first(lambda: list(islice(remaining, evaluator.window))):
-            rows = list(map(evaluator.encode, window))
+            rows = list(map(evaluator.encode, window, map(self._neighbour, window)))
             for item, row, output in zip(
                 window, rows, evaluator.outputs(rows, Monitor(quiet=True)), strict=True
             ):
                 shown = task.behaviour.show(output.value, task)
                 yield Prediction(
-                    item.name, item.source, item.second, shown, row.cut, output.unfinished, output.probability
+                    item.name,
+                    item.source,
+                    item.second,
+                    shown,
+                    row.cut,
+                    output.unfinished,
+                    output.probability,
+                    row.neighbour and row.neighbour.name,
+                    row.neighbour and row.neighbour.similarity,
+                    evaluator.use(row),
                 )
+
+    def _neighbour(self, item: Input) -> Neighbour | None:
+        return None if self.index is None else self.index.nearest(item.source, item.name)
+
+
+def reads_graphs(model: Any) -> bool:
+    return getattr(getattr(model, "active_peft_config", None), "graph", None) == "input"
 
 
 def load_predictor(
@@ -85,6 +111,8 @@ def load_predictor(
     precision: str = "auto",
     device: str = "auto",
     int8: bool = False,
+    index: str | Path | RetrievalIndex | None = None,
+    retrieval: bool = True,
     force: bool = False,
 ) -> Predictor:
     """Load an adapter from `train`, or one run of `bench`. Call the result with a list of strings.
@@ -95,32 +123,42 @@ def load_predictor(
         precision: `auto` is float32 for an adapter that was trained so, and otherwise the hardware's best.
         device: `cpu`, `cuda`, `mps`, or `auto` for the accelerator if there is one.
         int8: On an x86 CPU, multiply in eight bits. It is faster, and changes some predictions.
+        index: For a method with retrieval. By default the file that training wrote beside the folder.
+        retrieval: If false, such an adapter predicts without any index.
         force: Load it even though it did no better on validation rows than an answer that needs no model.
 
     Raises:
-        InputError: The folder is damaged, its training failed or has not finished, or the backbone differs.
+        InputError: The folder is damaged, its training failed or has not finished, the backbone differs, or
+            its index is missing.
     """
     folder, ranks = Path(folder).expanduser(), Ranks(device)
     card = Card.read(folder)
     if (failure := (card.training or {}).get("failure")) and not force:
         raise InputError(f"the training of {folder} failed: {failure}. To use it all the same, pass --force")
+    if index is not None and not (retrieval and card.retrieves):
+        raise InputError(
+            f"--index is for a method with retrieval, and {card.base_method} is to predict without"
+        )
+    found = ranks.each(lambda: open_index(folder, card, index)) if retrieval and card.retrieves else None
     model, loaded = ranks.each(lambda: load_trained(folder, card, str(backbone or "")))
     if precision == "auto" and card.settings["precision"] == "float32":
         precision = "float32"
     precision = resolve_precision(precision, ranks.device, loaded.model.name_or_path)
     prepare_to_predict(model, precision, ranks.device, int8)
-    scrambled = card.method in METHODS and METHODS[card.method].graphs == "scrambled"
+    scrambled = card.base_method in METHODS and METHODS[card.base_method].graphs == "scrambled"
     return Predictor(
         Evaluator(
             model=model.eval(),
             codec=loaded.codec,
             collator=replace(loaded.collator, scrambled=scrambled),
             task=card.task,
-            reads_graphs=getattr(getattr(model, "active_peft_config", None), "graph", None) == "input",
+            reads_graphs=reads_graphs(model),
             precision=precision,
             ranks=ranks,
             beams=beams or (card.training or {}).get("beams") or card.settings["beams"],
             trained_batch_size=card.settings["batch_size"] // card.settings["accumulation"],
             batch_size=batch_size,
-        )
+            guidance=card.guidance or Guidance(),
+        ),
+        found,
     )

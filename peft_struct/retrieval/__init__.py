@@ -1,4 +1,4 @@
-"""The Code Retriever: choosing the exemplar that a Pass-Tuning adapter starts from."""
+"""Choosing the exemplar that a Pass-Tuning adapter starts from, and a neighbour for each input."""
 
 from peft_struct.retrieval.retriever import Candidate, Retrieval, initialize_prefix
 

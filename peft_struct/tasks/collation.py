@@ -12,6 +12,7 @@ from peft_struct.tasks.records import Task
 
 if TYPE_CHECKING:
     from peft_struct.backbones.codec import Codec, Span, Text
+    from peft_struct.retrieval.neighbours import Neighbour
 
 IGNORED_LABEL = -100
 # Fewer distinct shapes mean fewer kernels to build and cache, on oneDNN above all.
@@ -27,6 +28,7 @@ class Row:
     cut: bool
     spans: "tuple[Span, ...]" = ()  # of the source alone
     graphs: tuple[np.ndarray, ...] = ()  # a table for each span, for an adapter that reads them
+    neighbour: "Neighbour | None" = None  # for a prediction with retrieval
 
     @property
     def num_target_tokens(self) -> int:

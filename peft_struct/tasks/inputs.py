@@ -19,7 +19,7 @@ from peft_struct.data.sources import (
     functions_in,
     read_source,
 )
-from peft_struct.data.tables import Record, column_digest, is_table, read_table
+from peft_struct.data.tables import Record, is_table, read_table
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor
 from peft_struct.tasks.readers.columns import (
@@ -27,6 +27,7 @@ from peft_struct.tasks.readers.columns import (
     candidate_names,
     parse_columns,
     require_column,
+    trained_columns,
     with_task_columns,
 )
 from peft_struct.tasks.records import Example, Task
@@ -103,11 +104,8 @@ def _from_table(file: _File, request: _Request) -> Iterator[Input]:
     header = Record(file.name, dict.fromkeys(key for record in records() for key in record.cells))
     if not header.cells:
         return
-    keys = {spelling: key for key in header.cells for spelling in (key, column_digest(key))}
     # Training's answer column stays named, so that no default takes it for the source.
-    kept = {
-        part: keys.get(name, name) for part, name in request.trained.items() if name in keys or name in header
-    }
+    kept = trained_columns(header, request.trained)
     named = with_task_columns({**kept, **request.columns}, request.task, header)
     columns = [
         require_column(header, part, named) for part in ("source", "second")[: 1 + request.task.paired]

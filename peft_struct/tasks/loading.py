@@ -83,6 +83,7 @@ class DataRequest:
     labels: Sequence[str] | str | None
     needs_test: bool
     collapses: bool = False
+    is_budgeted: bool = False  # whether `limit` is only as far as training gets, and not the user's
 
     def load(self, monitor: Monitor) -> TaskData:
         for option in ("limit", "eval_limit", "max_chars"):

@@ -1,36 +1,13 @@
-"""A function's own variables, and a row with other names for them."""
+"""A row with other names for its functions' own variables."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 from itertools import count
 
-from peft_struct.analysis import Analysis, SyntaxTree, Variable, analyze, parse
+from peft_struct.analysis import SyntaxTree, analyze, parse
+from peft_struct.analysis.local_variables import local_variables
 from peft_struct.errors import InputError
 from peft_struct.tasks.records import Example, Task
-
-_PLAIN = ("identifier", "implicit_parameter", "variable_name")
-# Under these, a variable's name also names a module, a keyword argument or a member.
-_NAMING_MORE = ("dotted_name", "keyword_parameter", "anonymous_object_creation_expression")
-_RECEIVERS = ("self", "cls", "$this")
-
-
-def local_variables(analysis: Analysis) -> dict[Variable, list[int]]:
-    """The parameters and locals whose names are free to choose, each with the leaves that name it."""
-    tree, leaves = analysis.tree, defaultdict(list)
-    for leaf, number in analysis.bindings.items():
-        leaves[analysis.variables[number]].append(leaf)
-    return {
-        variable: own
-        for variable, own in leaves.items()
-        if variable.function
-        and variable.definitions
-        and variable.name not in _RECEIVERS
-        and not tree.kinds[variable.scope].startswith("class")
-        and all(
-            tree.kinds[leaf] in _PLAIN and tree.kinds[tree.parents[leaf]] not in _NAMING_MORE for leaf in own
-        )
-    }
 
 
 def respell(tree: SyntaxTree, spellings: Mapping[int, str]) -> str:

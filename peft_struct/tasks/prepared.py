@@ -6,7 +6,7 @@ Each distinct text is worked on once, since BigCloneBench has 1.7 million pairs 
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,20 +21,23 @@ from peft_struct.graph import table
 from peft_struct.progress import Monitor
 from peft_struct.tasks.collation import Row, encode_row
 from peft_struct.tasks.inspection import audit
+from peft_struct.tasks.loading import DataRequest
 from peft_struct.tasks.records import Example, Lazy, Task, TaskData
 
 SPLITS = ("train", "validation", "test")
 _NUMBER, _NUMBERS = pyarrow.int32(), pyarrow.large_list(pyarrow.int32())
 # The first three are places in the table of texts, or -1. An answer that is no text is `value`, as JSON.
 _ROW_COLUMNS = {"source": _NUMBER, "second": _NUMBER, "target": _NUMBER, "value": pyarrow.string()}
+_ROW_COLUMNS["origin"] = pyarrow.string()
 _TOKENIZED_AT_ONCE = 1000
 
 
 class StoredRows:
-    """What `load` returns, read from the cache if it has `key`. `audit` is that of the rows."""
+    """What `request` loads, read from the cache if that has it. `audit` is that of the rows."""
 
-    def __init__(self, key: object, load: Callable[[], TaskData], monitor: Monitor) -> None:
-        entry = cached("rows", key, lambda write: _store(load(), write, monitor))
+    def __init__(self, request: DataRequest, monitor: Monitor) -> None:
+        entry = cached("rows", request.key(), lambda write: _store(request.load(monitor), write, monitor))
+        self._request = request
         facts, self._tables, self._monitor = entry.facts, entry.tables, monitor
         self._folders = [entry.folder]
         self._places = {
@@ -50,6 +53,13 @@ class StoredRows:
         splits = (Lazy(len(self._places[split]), partial(self._example, split)) for split in SPLITS)
         self.data = TaskData(Task.from_dict(facts["task"]), *splits, *facts["details"])  # type: ignore[arg-type]
 
+    def whole_training_split(self) -> Sequence[Example]:
+        """Also the rows that were not loaded because a budget in steps would never reach them."""
+        request = self._request
+        if not request.is_budgeted or len(self.data.train) < (request.limit or 0):
+            return self.data.train
+        return replace(request, limit=None, eval_limit=1).load(self._monitor).train
+
     def _parts(self, split: str, texts: Sequence[Any], number: int) -> tuple[list[int], Any]:
         """The places of a row's inputs, and its answer. One that is text is taken from `texts`."""
         *inputs, target = self._places[split][number].tolist()
@@ -60,7 +70,8 @@ class StoredRows:
 
     def _example(self, split: str, number: int) -> Example:
         inputs, answer = self._parts(split, self._texts, number)
-        return Example(self._texts[inputs[0]], answer, *(self._texts[place] for place in inputs[1:]))
+        second = self._texts[inputs[1]] if inputs[1:] else None
+        return Example(self._texts[inputs[0]], answer, second, self._tables[split]["origin"][number].as_py())
 
     def encode(self, codec: Codec, task: Task) -> "EncodedRows":
         key = ["ids", self.data.hashes, codec.fingerprint(), asdict(task)]
@@ -157,7 +168,7 @@ def _store(data: TaskData, write: Write, monitor: Monitor) -> dict[str, Any]:
     def rows(split: str) -> Iterator[tuple[Any, ...]]:
         for row in data.splits[split]:
             answer = (place[row.target], "") if isinstance(row.target, str) else (-1, json.dumps(row.target))
-            yield place[row.source], place[row.second], *answer
+            yield place[row.source], place[row.second], *answer, row.origin
 
     write("texts", {"text": pyarrow.large_string()}, zip(texts))
     for split in SPLITS:

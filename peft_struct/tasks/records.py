@@ -13,11 +13,13 @@ class Example:
     """One row. `second` is the other half of a pair.
 
     `target` is text, an index into `Task.labels`, a tuple of those, or a score. Empty text is no answer.
+    `origin` says where a row with a text answer is from, as `FILE:LINE` or as `train:NUMBER`.
     """
 
     source: str
     target: Any
     second: str | None = None
+    origin: str = field(default="", compare=False, repr=False)
 
     @property
     def inputs(self) -> tuple[str, ...]:

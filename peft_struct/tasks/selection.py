@@ -36,13 +36,13 @@ def input_key(row: Example) -> str:
     return "\0".join(sorted(map(squeeze, row.inputs)))
 
 
-def _prepare(task: Task, split: str, numbered: tuple[int, Example]) -> tuple[Example, bool]:
+def prepare_row(task: Task, split: str, numbered: tuple[int, Example]) -> tuple[Example, bool]:
     number, row = numbered
     try:
         code, parses = _prepare_source(task, row.source)
         source = hide_summary(code, row.target) if task.summarizes else code
         second = row.second and prepare_source(task, row.second)
-        return Example(source, row.target, second), parses and source == code
+        return Example(source, row.target, second, row.origin), parses and source == code
     except InputError as error:
         raise InputError(f"row {number + 1} of the {split} split: {error}") from None
 
@@ -58,7 +58,7 @@ class _Selector:
             yield from (rows[number] for number in numbers)
             return
         items = Lazy(len(numbers), lambda at: (numbers[at], rows[numbers[at]]))
-        work = partial(_prepare, task, split)
+        work = partial(prepare_row, task, split)
         for row, parses in map_items(work, items, self.monitor, f"preparing {split} rows"):
             if parses:
                 self.parsed.add(row.source)
@@ -104,6 +104,10 @@ class _Selector:
         available = short if max_chars is not None else len(rows) - empty
         if len(chosen) < available:
             self.notes.append(f"Took a fixed sample of {len(chosen):,} from {available:,} {split} rows.")
+        if self.task.behaviour.writes_text:
+            chosen |= {
+                at: replace(row, origin=f"{split}:{at + 1}") for at, row in chosen.items() if not row.origin
+            }
         return [chosen[number] for number in sorted(chosen)]
 
     def fill_splits(self, found: TaskData, needs_test: bool) -> tuple[TaskData, set[str]]:

@@ -17,12 +17,13 @@ from peft_struct.backbones.checkpoints import public_name
 from peft_struct.backbones.families import head_modules
 from peft_struct.data.tables import column_digest
 from peft_struct.errors import InputError
+from peft_struct.retrieval.guidance import Guidance
 from peft_struct.storage import read_json, share_mode, staging, write_json
 from peft_struct.tasks import Task
 from peft_struct.tasks.kinds import KINDS
 from peft_struct.tasks.readers.columns import parse_columns
 from peft_struct.training.backbone import Backbone
-from peft_struct.training.methods import METHODS
+from peft_struct.training.methods import METHODS, RETRIEVAL
 from peft_struct.training.settings import Settings
 
 CARD = "peft_struct.json"
@@ -68,7 +69,21 @@ class Card:
 
     @property
     def trains(self) -> str:
-        return METHODS[self.method].trains if self.method in METHODS else "adapter"
+        return METHODS[self.base_method].trains if self.base_method in METHODS else "adapter"
+
+    @property
+    def base_method(self) -> str:
+        return self.method.removesuffix(RETRIEVAL)
+
+    @property
+    def retrieves(self) -> bool:
+        return self.method != self.base_method
+
+    @property
+    def guidance(self) -> Guidance | None:
+        """For a method with retrieval, once it has been fitted."""
+        fitted = (self.training or {}).get("guidance")
+        return None if fitted is None else Guidance(**{name: float(value) for name, value in fitted.items()})
 
     @classmethod
     def read(cls, folder: Path) -> "Card":
@@ -86,14 +101,16 @@ class Card:
                     "task": Task.from_dict(record["task"]),
                 }
             )
-            Settings(**card.settings)
-        except (KeyError, TypeError) as error:
+            _ = Settings(**card.settings), card.guidance
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: its task or settings are incomplete ({error})") from error
         if card.task.kind not in KINDS:
             raise InputError(
                 f"{path} names the kind of task {card.task.kind!r}, which this release does not have"
             )
-        if card.method not in METHODS and not re.search(r"-[0-9a-f]{6}$", card.method):  # a config's hash
+        if card.base_method not in METHODS and not re.search(
+            r"-[0-9a-f]{6}$", card.base_method
+        ):  # a config's hash
             raise InputError(f"{path} names the method {card.method!r}, which this release does not have")
         return card
 

@@ -52,13 +52,8 @@ class Backbone:
                 **task.behaviour.head_options(task),
             )
             backbone = cls(model, tokenizer, task, task_type, seed, torch.get_rng_state(), memory.bytes)
-        source, target, room = task.source_length, task.target_length, backbone.codec.max_positions
-        if room is not None:
-            shared = task_type == "CAUSAL_LM"  # its source and target are one sequence
-            target = min(target, max(room // 2, room - source) if shared else room)
-            backbone.task = replace(
-                task, source_length=min(source, room - shared * target), target_length=target
-            )
+        source, target = backbone.codec.lengths(task.source_length, task.target_length)
+        backbone.task = replace(task, source_length=source, target_length=target)
         return backbone
 
     @cached_property

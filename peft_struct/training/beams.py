@@ -10,14 +10,18 @@ from peft_struct.training.run import Run
 
 
 def validation_outputs(run: Run, experiment: Experiment, method: Method, chooses: bool) -> list[Output]:
-    """The trained model's outputs for the validation rows, decoded as `predict` will from now on.
+    """The model's own outputs for the validation rows, with the beams that `predict` will use.
 
     If it `chooses`, beams stay only where their gain in the headline score has an interval clear of 0.
     """
     evaluator, task, monitor = run.evaluator(), experiment.task, experiment.runtime.monitor
-    rows, most, earlier = experiment.rows("validation", method), evaluator.beams, run.beams
+    rows, most, earlier = (
+        experiment.rows("validation", method.without_retrieval()),
+        evaluator.beams,
+        run.beams,
+    )
     if most == 1 or not chooses:
-        run.keep_beams(None)
+        run.keep(beams=None)
         return evaluator.outputs(rows, monitor)
     if earlier:
         return replace(evaluator, beams=earlier).outputs(rows, monitor)
@@ -31,5 +35,5 @@ def validation_outputs(run: Run, experiment: Experiment, method: Method, chooses
         f"({gain.low:+.2f} to {gain.high:+.2f}), "
         f"so `predict` will {'use them' if beams > 1 else 'decode greedily'}."
     )
-    run.keep_beams(beams)
+    run.keep(beams=beams)
     return outputs[beams]

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -14,9 +14,11 @@ from peft_struct.errors import RunError
 from peft_struct.graph.table import table_of
 from peft_struct.metrics import score
 from peft_struct.progress import Monitor
+from peft_struct.retrieval.guidance import Guidance, fit_guidance
+from peft_struct.retrieval.neighbours import Neighbour
 from peft_struct.tasks import Example, Input, Task
 from peft_struct.tasks.collation import Collator, Row, encode_row
-from peft_struct.tasks.kinds.base import Output
+from peft_struct.tasks.kinds.base import GUIDES, Output
 from peft_struct.training.batch_order import prediction_batches
 from peft_struct.training.precision import autocast
 from peft_struct.training.ranks import Ranks, is_out_of_memory
@@ -39,6 +41,7 @@ class Evaluator:
     beams: int
     trained_batch_size: int
     batch_size: int | None = None
+    guidance: Guidance = field(default_factory=Guidance)  # for rows that have a neighbour
 
     @property
     def window(self) -> int:
@@ -49,23 +52,41 @@ class Evaluator:
         hypotheses = self.task.behaviour.prediction_factor * self.trained_batch_size
         return self.batch_size or max(self.trained_batch_size, hypotheses // self.beams)
 
-    def encode(self, item: Example | Input) -> Row:
+    def encode(self, item: Example | Input, neighbour: Neighbour | None = None) -> Row:
         """What the model is asked, and nothing of the answer."""
         texts, language = item.inputs, str(self.task.source_language)
         graphs = [table_of(text, language, self.codec.tokenizer) for text in texts if self.reads_graphs]
-        return encode_row(self.codec, self.task, texts, graphs=graphs)
+        return replace(encode_row(self.codec, self.task, texts, graphs=graphs), neighbour=neighbour)
 
     def outputs(self, rows: Sequence[Row], monitor: Monitor) -> list[Output]:
         found: list[Output] = []
         with monitor.bar("predicting", len(rows)) as update:
             for start in range(0, len(rows), self.window):
                 window = rows[start : start + self.window]
-                found += self._over(window, self._batch_size, self._decode, partial(_show, update, start))
+                asked = [row for row in window if self.use(row) != "answer"]
+                own = iter(self._over(asked, self._batch_size, self._decode, partial(_show, update, start)))
+                found += (
+                    Output(row.neighbour.answer) if row.neighbour and self.use(row) == "answer" else next(own)
+                    for row in window
+                )
         return found
+
+    def use(self, row: Row) -> str | None:
+        """What becomes of the answer of the row's neighbour, if it has one."""
+        return self.guidance.use(row.neighbour) if row.neighbour else None
+
+    def fitted(self, rows: Sequence[Row], examples: Sequence[Example], monitor: Monitor) -> Guidance:
+        """The guidance that does best on these rows, by the task's first two metrics."""
+        return fit_guidance(
+            lambda guidance: [each.value for each in replace(self, guidance=guidance).outputs(rows, monitor)],
+            [row.neighbour for row in rows],
+            [example.target for example in examples],
+            self.task.metrics[:2],
+        )
 
     def timed_outputs(self, rows: Sequence[Row], monitor: Monitor) -> tuple[list[Output], float]:
         """Also the seconds that they took, after a short first pass has warmed up the device."""
-        brief = replace(self, task=replace(self.task, target_length=2))
+        brief = replace(self, guidance=Guidance(), task=replace(self.task, target_length=2))
         brief.outputs([rows[0]] * self.ranks.count, Monitor(quiet=True))
         began = time.monotonic()
         return self.outputs(rows, monitor), time.monotonic() - began
@@ -83,8 +104,17 @@ class Evaluator:
         )
 
     def _decode(self, rows: Sequence[Row]) -> list[Output]:
-        batch = self._on_device(self.collator.inputs(rows))
+        batch: dict[str, Any] = self._on_device(self.collator.inputs(rows))
+        if any(row.neighbour for row in rows):
+            batch[GUIDES] = list(map(self._guide, rows))
         return self.task.behaviour.decode(self.model, batch, self.codec, self.task, self.beams)
+
+    def _guide(self, row: Row) -> tuple[list[int], float]:
+        if row.neighbour is None:
+            return [], 0
+        # Longer than an output can be, so that an answer's end token is never moved forward.
+        ids = self.codec.encode_target(row.neighbour.answer, 2 * self.task.target_length + 8).ids
+        return ids, self.guidance.bonus * (self.use(row) == "steering")
 
     def _on_device(self, batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
         return {name: tensor.to(self.ranks.device) for name, tensor in batch.items()}

@@ -13,8 +13,10 @@ from peft_struct.speed.allocator import keep_few_kernels
 from peft_struct.tasks import Example, exemplar_snippets
 from peft_struct.tasks.collation import Row
 from peft_struct.tasks.prepared import StoredRows
+from peft_struct.tasks.records import Lazy
 from peft_struct.training.backbone import Backbone
 from peft_struct.training.evaluation import Evaluator, score_values
+from peft_struct.training.look_up import LookUp
 from peft_struct.training.methods import METHODS, Method
 from peft_struct.training.runtime import Runtime
 from peft_struct.training.settings import Settings
@@ -42,14 +44,15 @@ class Experiment:
                 f"a batch of {settings.batch_size} cannot be shared among {runtime.ranks.count} ranks times "
                 f"{settings.accumulation} accumulation passes; raise --batch-size"
             )
+        self.look_up = LookUp(stored, runtime)
         keep_few_kernels()  # the untuned model runs before `speed_up` would see to it
         lengths = {
             name: getattr(settings, name) for name in ("source_length", "target_length", "side_length")
         }
         asked, notes = replace(self.data.task, **lengths), list(self.data.notes)
-        self.exemplars = exemplar_snippets(self.data) if any(each.retrieval for each in methods) else ([], "")
+        self.exemplars = exemplar_snippets(self.data) if any(each.exemplar for each in methods) else ([], "")
         config = read_config(settings.backbone)
-        if any(method.config and method.name in METHODS for method in methods):
+        if any(method.config and method.base_name in METHODS for method in methods):
             require_adaptable(config)
         self.task_type = asked.behaviour.task_type(config)
         backbone = Backbone.load(settings.backbone, asked, self.task_type, seed)
@@ -71,7 +74,9 @@ class Experiment:
         self._graphs = (
             stored.graphs(self.codec, self.task) if any(method.graphs for method in methods) else ()
         )
-        if asked.source_language is None and any(method.name == "pass-tuning-plus" for method in methods):
+        if asked.source_language is None and any(
+            method.base_name == "pass-tuning-plus" for method in methods
+        ):
             notes.append("The inputs are not code, so pass-tuning-plus reads an exemplar's graph.")
         notes += asked.behaviour.cautions(self.data.validation)
         if self.task != asked:
@@ -105,7 +110,11 @@ class Experiment:
         return Backbone.load(self.settings.backbone, self.task, self.task_type, seed)
 
     def rows(self, split: str, method: Method) -> Sequence[Row]:
-        return self.encoded.rows(split, self._graphs if method.graphs else ())
+        rows = self.encoded.rows(split, self._graphs if method.graphs else ())
+        if split == "train" or not method.retrieves:
+            return rows
+        neighbours = self.look_up.neighbours(split)[0]
+        return Lazy(len(rows), lambda number: replace(rows[number], neighbour=neighbours[number]))
 
     def validation_sample(self, method: Method) -> tuple[list[Row], list[Example]]:
         """The rows that are scored during training: all of them, or the same sample for every run."""

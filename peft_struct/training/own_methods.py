@@ -123,7 +123,7 @@ def own_method(given: Any) -> dict[str, Any]:
         "learning_rate": 1e-1 if isinstance(config, DeepPrefixConfig) else 3e-2 if is_prefix else 3e-3,
         "classifier_rate": None if is_prefix or graph not in (None, "input") else 1e-3,
         "config": partial(_fitted, config),
-        "retrieval": "cat" if graph not in (None, "input") else None,
+        "exemplar": "cat" if graph not in (None, "input") else None,
         "graphs": "true" if graph == "input" else None,
         "virtual_tokens": (config.num_virtual_tokens or 0) if config.is_prompt_learning else 0,
         "aliases": (label, *([os.fspath(given)] if isinstance(given, str | os.PathLike) else [])),

@@ -54,13 +54,29 @@ def move_to_device(model: nn.Module, precision: str, device: torch.device) -> No
     """Move `model` to `device`, rounding its frozen linear weights once if autocast would do so anyway.
 
     Autocast remembers the cast only of weights that take gradients, and would convert these again for
-    every step and every generated token. Each gets a new parameter, so a tied embedding stays float32.
+    every step and every generated token. An embedding that is tied to such a weight shares its bfloat16
+    copy, and still gives float32. float16 has too little range for that.
     """
     if dtype := _HALF.get(precision):
+        embeddings = [each for each in model.modules() if isinstance(each, nn.Embedding)]
         for module in model.modules():
-            if isinstance(module, nn.Linear) and not module.weight.requires_grad:
+            if (
+                isinstance(module, nn.Linear)
+                and not module.weight.requires_grad
+                and module.weight.dtype != dtype
+            ):
+                tied = [
+                    each for each in embeddings if each.weight is module.weight and dtype == torch.bfloat16
+                ]
                 module.weight = nn.Parameter(module.weight.to(dtype), requires_grad=False)
+                for embedding in tied:
+                    embedding.weight = module.weight
+                    embedding.register_forward_hook(_as_float32)
     model.to(device)
+
+
+def _as_float32(module: nn.Module, args: object, output: torch.Tensor) -> torch.Tensor:
+    return output.float()
 
 
 def prepare_to_predict(model: nn.Module, precision: str, device: torch.device, int8: bool = False) -> None:

@@ -52,9 +52,16 @@ class Ranks:
         self.device: torch.device = state.device if self.count > 1 else torch.device(device)
         self.is_first = self.index == 0
 
+    @classmethod
+    def alone(cls, device: torch.device) -> "Ranks":
+        """This process by itself, even if a launcher started it."""
+        ranks = cls.__new__(cls)
+        ranks.index, ranks.count, ranks.device, ranks.is_first = 0, 1, device, True
+        return ranks
+
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in the order of the ranks."""
-        return gather_object([value])
+        return gather_object([value]) if self.count > 1 else [value]
 
     def each(self, work: Callable[[], T]) -> T:
         """Run `work` on every rank. If it raises on one it raises on all, so that none is left waiting."""

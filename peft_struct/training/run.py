@@ -3,7 +3,7 @@
 import math
 import random
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -17,6 +17,7 @@ from peft_struct.backbones.plbart import language_codes
 from peft_struct.errors import DivergedError, InputError
 from peft_struct.progress import Monitor
 from peft_struct.retrieval import initialize_prefix
+from peft_struct.retrieval.guidance import Guidance
 from peft_struct.storage import require_same, require_same_inputs
 from peft_struct.training.adapter import (
     CARD,
@@ -103,7 +104,7 @@ class Run:
                         f"{folder} is kept from an earlier release, so it is not fit to be published."
                     )
                 return card
-            if card.format_version == 1 and self._method.retrieval:
+            if card.format_version == 1 and self._method.exemplar:
                 # Its weights fit an exemplar with names.
                 shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
             wanted = replace(wanted, untuned=card.untuned)
@@ -142,7 +143,8 @@ class Run:
 
     def evaluator(self) -> Evaluator:
         """For the trained model, which is loaded unless it was trained just now."""
-        return self._experiment.evaluator(self._finished_model, self._method)
+        evaluator = self._experiment.evaluator(self._finished_model, self._method)
+        return replace(evaluator, guidance=self.card.guidance or Guidance())
 
     @cached_property
     def _finished_model(self) -> Any:
@@ -161,10 +163,21 @@ class Run:
         """Those that were chosen on validation rows, if any were."""
         return (self.card.training or {}).get("beams")
 
-    def keep_beams(self, beams: int | None) -> None:
-        if beams != self.beams:
-            self.card = replace(self.card, training=(self.card.training or {}) | {"beams": beams})
+    def keep(self, **choices: Any) -> None:
+        """Write what was chosen on validation rows into the card."""
+        if any((self.card.training or {}).get(name) != value for name, value in choices.items()):
+            self.card = replace(self.card, training=(self.card.training or {}) | choices)
             self._ranks.first(lambda: self.card.write(self._folder))
+
+    def fit_retrieval(self, beams: int) -> Guidance:
+        """Choose on validation rows how far to follow a neighbour's answer, unless that was done."""
+        guidance = self.card.guidance
+        if guidance is None:
+            rows, examples = self._experiment.validation_sample(self._method)
+            guidance = replace(self.evaluator(), beams=beams).fitted(rows, examples, self._monitor)
+            self.keep(guidance=asdict(guidance))
+        self._monitor.note(f"{guidance}.")
+        return guidance
 
     def _abandon(self) -> None:
         """Leave the folder free for another learning rate or config."""
@@ -224,7 +237,7 @@ class Run:
         torch.set_rng_state(backbone.random_state)
         if method.config is not None:
             config = method.config(model, experiment.task_type, settings.num_virtual_tokens)
-            for name, value in settings.sizes.get(method.name, {}).items():
+            for name, value in settings.sizes.get(method.base_name, {}).items():
                 setattr(config, name, value)
             try:
                 model = get_peft_model(model.cpu(), config)
@@ -236,7 +249,7 @@ class Run:
             model.requires_grad_(False)
             for parameter in head_parameters(model).values():
                 parameter.requires_grad_()
-        if method.retrieval is not None:
+        if method.exemplar is not None:
             snippets, language = experiment.exemplars
             self._monitor.note(
                 f"{self._monitor.heading} retrieves its exemplar from {len(snippets):,} snippets"
@@ -246,7 +259,7 @@ class Run:
                 backbone.tokenizer,
                 snippets,
                 language,
-                strategy=method.retrieval,
+                strategy=method.exemplar,
                 seed=self.card.seed,
             ).index
         return model, facts | {
@@ -257,7 +270,7 @@ class Run:
         }
 
     def _job(self) -> Job:
-        experiment, method, card = self._experiment, self._method, self.card
+        experiment, method, card = self._experiment, self._method.without_retrieval(), self.card
         settings, task, steps = experiment.settings, experiment.task, experiment.steps
         rows, interval = (
             experiment.rows("train", method),

@@ -43,6 +43,9 @@ def test_every_method_is_trained_measured_and_reported(everything):
     folder, result = everything
     found = {method: run for (method, _), run in runs(folder).items()}
     assert list(found) == list(METHODS)
+    for name in ("copy", "nearest"):
+        assert found.pop(name)["trainable_parameters"] == 0
+        assert name in result.stdout and not (folder / f"{name}-seed0").exists()
     untouched = found.pop("none")
     assert (untouched["trainable_parameters"], untouched["learning_rate"], untouched["loss_curve"]) == (
         0,
@@ -210,7 +213,7 @@ def test_tuning_gives_each_method_the_same_search_on_validation_rows(
         scored.append(len(examples))
         return dict.fromkeys(task.metrics, 9.0 if len(scored) % 5 == 2 else 1.0)
 
-    monkeypatch.setattr("peft_struct.bench.benchmark.score_values", second_is_best)
+    monkeypatch.setattr("peft_struct.bench.runner.score_values", second_is_best)
     tuned, plain = tmp_path / "tuned", tmp_path / "plain"
     cli("bench", *short, "--methods", "lora,bitfit,none", "--learning-rate", 0.03, "--tune", "--out", tuned)
     assert scored == [5, 5, 5, 5, 7, 5, 5, 5, 5, 7, 7]
@@ -290,7 +293,7 @@ def test_the_bare_command_runs_plbart_from_the_hub_cache(cli, assets, tmp_path, 
         "uclanlp/plbart-base",
         "summarize:stdlib",
     )
-    assert list(runs(folder)) == [("none", 0), ("lora", 0), ("pass-tuning", 0)]
+    assert list(runs(folder)) == [(name, 0) for name in ("copy", "nearest", "none", "lora", "pass-tuning")]
     assert "pass-tuning" in result.stdout
 
 

@@ -37,7 +37,7 @@ def leaks(folder, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, each in METHODS.items() if each.trains != "no model"])
 def test_all_that_train_writes_may_be_published(cli, private, tmp_path, method):
     out = tmp_path / "out"
     cli("train", *private, "--method", method, "--out", out)

@@ -334,7 +334,7 @@ def test_a_run_whose_folder_was_deleted_keeps_its_score(tmp_path, deleted):
         if run["method"] in deleted:
             shutil.rmtree(tmp_path / run["folder"])
     summary = Summary(tmp_path)
-    scores, against_lora, *_ = sections.findings(summary)
+    scores, _, against_lora, *_ = sections.findings(summary)
     assert [row[0] for row in scores.rows] == ["lora", "full"]
     assert against_lora.notes == [
         f"Not compared, since a run's predictions were deleted: {', '.join(deleted)}."

@@ -4,12 +4,14 @@ import time
 
 import pytest
 import torch
+from peft import get_peft_model
 
-from peft_struct import load_backbone, progress
+from peft_struct import GraphCollator, draft_decoding, load_backbone, progress, speed_up
 from peft_struct.bench.presets import PRESETS
 from peft_struct.bench.settings import Options, resolve_settings, row_limits
 from peft_struct.tasks import get_task
 from peft_struct.training.memory import SAMPLE_SECONDS, PeakMemory
+from peft_struct.training.methods import METHODS
 from peft_struct.training.precision import autocast, move_to_device, resolve_precision
 
 CPU = torch.device("cpu")
@@ -86,3 +88,28 @@ def test_help_loads_no_torch():
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("method", ["lora", "pass-tuning", "pass-tuning-plus", "bitfit", "adapter", "prefix"])
+@pytest.mark.parametrize("family", ["t5", "bart", "llama"])
+def test_a_tied_embedding_shares_the_heads_bfloat16_copy(tiny, family, method):
+    task = "CAUSAL_LM" if family == "llama" else "SEQ_2_SEQ_LM"
+    model, tokenizer = load_backbone(tiny(family, tie_word_embeddings=True), task)
+    model = get_peft_model(model, METHODS[method].config(model, task, 4)).eval()
+    batch = GraphCollator(tokenizer, "java", cache=False, decoder_only=family == "llama")(
+        [{"source": "int f() {}", "target": "f"}]
+    )
+    if not METHODS[method].graphs:
+        del batch["code_graph"]
+    plain = model(**batch).loss
+    move_to_device(model, "bfloat16", CPU)
+    assert model.get_input_embeddings().weight is model.get_output_embeddings().weight
+    assert model.get_input_embeddings()(batch["input_ids"]).dtype == torch.float32
+    with autocast("bfloat16", CPU):
+        assert model(**batch).loss.item() == pytest.approx(plain.item(), rel=0.02)
+        speed_up(model).train()(**batch).loss.backward()
+        model.eval().generate(
+            **{name: batch[name] for name in batch if name != "labels"},
+            max_new_tokens=2,
+            custom_generate=draft_decoding,
+        )

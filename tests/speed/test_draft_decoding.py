@@ -13,6 +13,7 @@ from peft_struct.decoding import batch as decoding_batch
 from peft_struct.decoding import frozen
 from peft_struct.decoding.drafts import Drafter, Odds
 from peft_struct.decoding.passes import CACHE
+from peft_struct.decoding.steering import Steering
 from tests.methods.models import (
     DEVICE,
     GENERATORS,
@@ -260,6 +261,22 @@ def test_int8_is_refused_where_its_sums_could_saturate(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     with pytest.raises(InputError, match="VNNI"):
         frozen.freeze(backbone(*T5), torch.float32, int8=True)
+
+
+@pytest.mark.parametrize(
+    ("written", "favoured"),
+    [
+        ([], [1]),
+        ([1, 2], [3]),
+        ([9, 3], []),
+        ([9, 3, 4], []),
+        ([9, 2, 3, 4], [5]),
+        ([2, 3, 4, 5, 2, 3, 4], []),
+    ],
+)
+def test_steering_follows_an_answer_rejoins_it_and_never_loops(written, favoured):
+    scores = Steering([([1, 2, 3, 4, 5, 6], 2.0)], start=1)(torch.tensor([[0, *written]]), torch.zeros(1, 10))
+    assert scores[0].nonzero()[:, 0].tolist() == favoured
 
 
 def test_merging_keeps_an_update_that_is_below_bfloat16s_step():

@@ -10,6 +10,7 @@ import os
 import shutil
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import datasets
@@ -24,9 +25,12 @@ from peft_struct import (
     DeepPrefixConfig,
     GraphCollator,
     PassTuningConfig,
+    RetrievalIndex,
     initialize_prefix,
     load_backbone,
+    load_predictor,
     lora_config,
+    train_adapter,
 )
 from peft_struct.bench.benchmark import run_benchmark
 from peft_struct.bench.settings import Options
@@ -63,6 +67,25 @@ def configs(model):
     }
 
 
+def make_retrieval():
+    """An adapter with retrieval, its index, and what they predict."""
+    rows = [
+        {"source": f"int get{n}() {{ return v{n}; }}", "target": f"int Get{n} => v{n};"} for n in range(40)
+    ]
+    Path("getters.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    options = replace(RUN, data="getters.jsonl", target_language="c_sharp", max_steps=2, beams=1)
+    train_adapter(options, method="lora+retrieval", out="retrieving", quiet=True)
+    Path("getters.jsonl").unlink()
+    index = RetrievalIndex.load("retrieving-index.parquet")
+    stored = {"rows": list(index), "predictions": retrieved()}
+    Path("retrieving.json").write_text(json.dumps(stored) + "\n")
+
+
+def retrieved():
+    found = load_predictor("retrieving")(["int get7x() { return v7x; }", "void f();"])
+    return [[each.prediction, each.used_as] for each in found]
+
+
 def make():
     save_tiny("bart", "backbone", max_position_embeddings=64, init_std=0.2)
     put_in_hub_cache("backbone", BACKBONE, constants.HF_HUB_CACHE)
@@ -79,6 +102,7 @@ def make():
     Path("rows.csv").write_text("source,label\n" + "".join(rows))
     run_benchmark(RUN, methods=RUN_METHODS, out="run", quiet=True)
 
+    make_retrieval()
     Path("code").mkdir()
     for number in range(3):
         Path(f"code/A{number}.java").write_text(f"class A {{ {CODE.format(number)} }}")

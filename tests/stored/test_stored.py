@@ -11,11 +11,11 @@ from peft import PeftModel
 
 from caps_pretrain.corpus.shards import open_corpus
 from caps_pretrain.training.run import pretrain
-from peft_struct import InputError, load_backbone
+from peft_struct import InputError, RetrievalIndex, load_backbone
 from peft_struct.bench.benchmark import run_benchmark
 from peft_struct.bench.layout import predictions_file
 from peft_struct.bench.prediction import predict
-from tests.stored.make import BACKBONE, RUN, RUN_METHODS, TASK, logits
+from tests.stored.make import BACKBONE, RUN, RUN_METHODS, TASK, logits, retrieved
 from tests.tiny import put_in_hub_cache, save_tiny
 
 
@@ -55,12 +55,26 @@ def test_each_run_predicts_what_it_predicted(expected, method):
 def test_a_run_folder_is_kept_extended_and_reported(expected):
     before = json.loads(Path("run/results.json").read_text())["runs"]
     _, runs = run_benchmark(RUN, methods=[*RUN_METHODS, "bitfit"], out="run", quiet=True)
-    assert runs[:-1] == before
+    assert all(old.items() <= new.items() for old, new in zip(before, runs[:-1], strict=True))
     assert runs[-1]["status"] == "finished"
     report = Path("run/report.md").read_text()
     assert all(run["method"] in report for run in runs)
     assert ("lora (protocol 1)" in report) == ("protocol" not in before[0])
     assert "bitfit (protocol" not in report
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).parent.glob("*/retrieving.json")), ids=lambda path: path.parent.name
+)
+def test_an_index_has_its_rows_and_its_adapter_predicts_what_it_did(file, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(file.parent, tmp_path / "stored"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(put_in_hub_cache("backbone", BACKBONE, tmp_path)))
+    stored, index = json.loads(file.read_text()), RetrievalIndex.load("retrieving-index.parquet")
+    assert list(map(list, index)) == stored["rows"]
+    assert retrieved() == stored["predictions"]
+    # Stored features must still be those that a query is given.
+    fresh = RetrievalIndex(index, index.language, index.target_language)
+    assert all(index.nearest(f"{row.source};") == fresh.nearest(f"{row.source};") for row in index)
 
 
 def test_a_corpus_gives_its_rows_and_trains(expected, tmp_path):

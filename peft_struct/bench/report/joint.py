@@ -62,13 +62,15 @@ def _findings(folder: Path, apart: bool = False) -> list[Section]:
         for (backbone, task), summary in cells.items()
         for note in sections.cautions(summary)
     ]
+    novel = [_novel(cells, task) for task in tasks]
     found = [
         *scores,
+        *novel,
         _comparisons(cells),
         _beside_paper(cells),
         Section("Not run", ["Backbone", "Task", "Cause"], "lll", missing),
     ]
-    return [section for section in found if section.rows]
+    return [section for section in found if section.rows or section in novel]
 
 
 def _scores(cells: Cells, tasks: list[str]) -> Section:
@@ -95,6 +97,17 @@ def _scores(cells: Cells, tasks: list[str]) -> Section:
     return Section(title, header, "ll" + "r" * (2 + len(columns)), rows, [])
 
 
+def _novel(cells: Cells, task: str) -> Section:
+    each = {
+        backbone: sections.novel_scores(summary) for (backbone, own), summary in cells.items() if own == task
+    }
+    first = max(each.values(), key=lambda section: len(section.header))
+    rows = [[backbone, *row] for backbone, section in each.items() for row in section.rows]
+    return Section(
+        f"{first.title}: {task}", ["Backbone", *first.header], "l" + first.align, rows, first.notes
+    )
+
+
 def _budgets(cells: Cells) -> list[str]:
     budgets = {
         (task, sections.budget(summary), summary.results["data"]["rows"]["test"]): None
@@ -109,14 +122,20 @@ def _pairs(cells: Cells) -> Iterator[tuple[str, str, Summary, MethodRuns, Summar
     for (backbone, task), summary in cells.items():
         first, other = next((name, each) for (name, its_task), each in cells.items() if its_task == task)
         same_rows = other.results["data"]["hashes"] == summary.results["data"]["hashes"]
-        if len(summary.predicted) > 1:
-            rival = summary.baseline or summary.predicted[0]
+        models, others = (
+            [method for method in each.predicted if method.has_model] for each in (summary, other)
+        )
+        if len(models) > 1:
+            rival = summary.baseline or models[0]
             for each in summary.predicted:
                 if each is not rival:
                     yield backbone, rival.name, summary, each, summary, rival
-        elif summary.predicted and other is not summary and other.predicted and same_rows:
-            rival = other.predicted[0]
-            yield backbone, f"{rival.name} on {first}", summary, summary.predicted[0], other, rival
+        elif models:
+            for each in summary.predicted:
+                if not each.has_model:
+                    yield backbone, models[0].name, summary, each, summary, models[0]
+            if other is not summary and others and same_rows:
+                yield backbone, f"{others[0].name} on {first}", summary, models[0], other, others[0]
 
 
 def _comparisons(cells: Cells) -> Section:

@@ -1,6 +1,7 @@
 """What the report says, as plain text that each of its three forms escapes and lays out."""
 
 import json
+import math
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -59,7 +60,16 @@ def title(summary: Summary) -> str:
 def findings(summary: Summary) -> list[Section]:
     """The sections that say how the methods did."""
     return _present(
-        summary, _scores, _failures, _outputs, _against_lora, _renamed, beside_paper, _codebleu_parts
+        summary,
+        _scores,
+        novel_scores,
+        _retrieval,
+        _failures,
+        _outputs,
+        _against_lora,
+        _renamed,
+        beside_paper,
+        _codebleu_parts,
     )
 
 
@@ -130,11 +140,51 @@ def _scores(summary: Summary) -> Section:
             note += " A score without ± comes from one seed."
     notes = [note, budget(summary), *([PROTOCOL_NOTE] if summary.mixes_protocols else [])]
     notes += cautions(summary)
-    if baseline := summary.results.get("baseline"):
+    if (baseline := summary.results.get("baseline")) and all(each.name != "copy" for each in summary.scored):
         scores = ", ".join(f"{METRICS[key].title} {baseline['metrics'][key]:.2f}" for key in keys)
         notes.append(f"Without a model, {baseline['name']} scores {scores}.")
     header = ["Method", "Seeds", *(METRICS[key].title for key in keys)]
     return Section("Scores", header, "l" + "r" * (len(keys) + 1), rows, notes)
+
+
+def novel_scores(summary: Summary) -> Section:
+    title, keys = "Scores on test rows with no near-duplicate in training", summary.task["metrics"]
+    known, rows = summary.results["data"].get("near_duplicates"), summary.results["data"]["rows"]["test"]
+    if known is None:
+        return Section(title, [], "", [], ["Run the same command again to have these rows found and scored."])
+    if not known:
+        return Section(title, [], "", [], ["No test row has one, so these are the scores above."])
+    table = [
+        [method.name, *(_mean(method.scores(key, "novel_metrics")) for key in keys)]
+        for method in summary.scored
+    ]
+    note = (
+        f"{len(known):,} of the {rows:,} test rows are left out: their input has four fifths of its tokens "
+        "in common with a training row's, in the same order."
+    )
+    header = ["Method", *(METRICS[key].title for key in keys)]
+    return Section(title, header, "l" + "r" * len(keys), table if len(known) < rows else [], [note])
+
+
+def _retrieval(summary: Summary) -> Section:
+    def threshold(value: float) -> str:
+        return f"{value:.2f}" if value <= 1 else "never"
+
+    rows = [
+        [
+            method.name,
+            str(run["seed"]),
+            threshold(fitted["steer_from"] if fitted["bonus"] else math.inf),
+            f"{fitted['bonus']:g}",
+            threshold(fitted["stand_in_from"]),
+        ]
+        for method in summary.scored
+        for run in method.finished
+        if (fitted := run.get("guidance"))
+    ]
+    header = ["Method", "Seed", "Steers from", "Bonus", "Stands in from"]
+    notes = ["The similarities from which a neighbour's answer is used, as fitted on validation rows."]
+    return Section("Retrieval", header, "lrrrr", rows, notes if rows else [])
 
 
 def cautions(summary: Summary) -> list[str]:

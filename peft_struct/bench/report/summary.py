@@ -1,15 +1,14 @@
 """A benchmark folder's runs, gathered by method and compared with LoRA."""
 
-import json
 import math
 import statistics
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from peft_struct.bench.layout import FORMAT_VERSION, RESULTS, predictions_file
+from peft_struct.bench.predictions_file import read_predictions
 from peft_struct.bench.report.privacy import hide_paths
 from peft_struct.errors import InputError
 from peft_struct.metrics import Comparison, paired_bootstrap
@@ -44,8 +43,12 @@ class MethodRuns:
     def finished(self) -> list[dict[str, Any]]:
         return [run for run in self.runs if run["status"] == "finished"]
 
-    def scores(self, key: str) -> list[float]:
-        return [run["metrics"][key] for run in self.finished if key in run["metrics"]]
+    @property
+    def has_model(self) -> bool:
+        return self.runs[0].get("has_model", True)
+
+    def scores(self, key: str, part: str = "metrics") -> list[float]:
+        return [run[part][key] for run in self.finished if key in run.get(part, ())]
 
     def measured(self, key: str) -> list[float]:
         """The finished runs' values of a cost, such as `train_seconds`, where it was measured."""
@@ -113,7 +116,7 @@ class Summary:
         """The rows that were scored, each with its `source`, `second` and `reference`."""
         if not self.predicted:
             return []
-        return list(_read_rows(self._predictions_file(self.predicted[0].finished[0])))
+        return list(read_predictions(self._predictions_file(self.predicted[0].finished[0])))
 
     @cached_property
     def predictions(self) -> dict[str, list[list[Any]]]:
@@ -145,20 +148,8 @@ class Summary:
 
     def _predictions(self, run: dict[str, Any]) -> list[Any]:
         path = self._predictions_file(run)
-        pairs = [(row["reference"], row["prediction"]) for row in _read_rows(path)]
+        pairs = [(row["reference"], row["prediction"]) for row in read_predictions(path)]
         if [reference for reference, _ in pairs] != [row["reference"] for row in self.test_rows]:
             first = self._predictions_file(self.predicted[0].finished[0])
             raise InputError(f"{path} and {first} hold different test rows, so their runs cannot be compared")
         return [prediction for _, prediction in pairs]
-
-
-def _read_rows(path: Path) -> Iterator[dict[str, Any]]:
-    with path.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
-            try:
-                row = json.loads(line)
-                yield {"second": row.get("second")} | {
-                    key: row[key] for key in ("source", "reference", "prediction")
-                }
-            except (ValueError, KeyError, AttributeError) as error:
-                raise InputError(f"{path} is damaged: line {number} is not a row of predictions") from error

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 # A row whose target is still its cell's text, after the file and line that it came from.
 Located = tuple[str, Example]
+# In a batch to predict for with retrieval: for each row, the ids of its neighbour's answer and their bonus.
+GUIDES = "guides"
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Kind(ABC):
     answer_part = "label"  # the part of `--columns` that holds the answer
     options: tuple[str, ...] = ()  # which of `labels` and `target_language` it takes
     paired: bool | None = None  # whether a row has a second input; None leaves that to the table
+    writes_text = False  # whether a neighbour's answer can be adapted, and guide `decode`
     prediction_factor = 1  # a batch to predict for may be this many times one to train on
     # When a task head first finds its signal in the graph, the graph network's gradient grows a thousandfold
     # within some steps. Adam's estimate of its size lags, so at the full rate the steps overshoot, and a run

@@ -10,7 +10,7 @@ import numpy as np
 from peft_struct.data.functions import strip_documentation
 from peft_struct.data.summaries import MIN_WORDS, count_words, hide_summary
 from peft_struct.errors import InputError
-from peft_struct.tasks.kinds.base import Description, Kind, Located, Output
+from peft_struct.tasks.kinds.base import GUIDES, Description, Kind, Located, Output
 from peft_struct.tasks.records import Example, Task
 
 if TYPE_CHECKING:
@@ -37,6 +37,7 @@ class Generation(Kind):
     paired = False
     prediction_factor = 4  # decoding is bound by reading the weights, and keeps no activations
     graph_rate_share = 1
+    writes_text = True
 
     def new_task(
         self, given: Description, train: Sequence[Located], others: Sequence[Located], name: str
@@ -93,18 +94,28 @@ class Generation(Kind):
         return math.log(len(codec.tokenizer))  # that of guessing each token
 
     def decode(
-        self, model: Any, batch: dict[str, "Tensor"], codec: "Codec", task: Task, beams: int
+        self, model: Any, batch: dict[str, Any], codec: "Codec", task: Task, beams: int
     ) -> list[Output]:
         from peft_struct.decoding.greedy import draft_decoding
+        from peft_struct.decoding.steering import Steering
 
-        search = {"num_beams": beams, "custom_generate": draft_decoding if beams == 1 else None}
+        start = 1 if model.config.is_encoder_decoder else batch["input_ids"].shape[1]
+        search: dict[str, Any] = {
+            "num_beams": beams,
+            "custom_generate": draft_decoding if beams == 1 else None,
+        }
+        if guides := batch.pop(GUIDES, None):
+            if beams == 1:
+                search["drafts"] = [answer for answer, _ in guides]
+            if any(bonus for _, bonus in guides):
+                search["logits_processor"] = [Steering(guides, start)]
         ids = model.generate(
             **batch, **search, max_new_tokens=task.target_length, do_sample=False, use_cache=True
         )
-        written = ids[:, 1:] if model.config.is_encoder_decoder else ids[:, batch["input_ids"].shape[1] :]
         ends = set(np.atleast_1d(model.generation_config.eos_token_id).tolist())
         return [
-            Output(codec.decode(row).strip(), unfinished=ends.isdisjoint(row)) for row in written.tolist()
+            Output(codec.decode(row).strip(), unfinished=ends.isdisjoint(row))
+            for row in ids[:, start:].tolist()
         ]
 
     def baseline(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from itertools import chain
 
-from peft_struct.data.tables import Record, column_key
+from peft_struct.data.tables import Record, column_digest, column_key
 from peft_struct.errors import InputError
 from peft_struct.tasks.catalog import BENCHMARKS
 from peft_struct.tasks.records import Task
@@ -59,6 +59,12 @@ def with_task_columns(chosen: Mapping[str, str], task: Task | None, header: Reco
         part: name for part, name in _task_columns(task).items() if part not in named and name not in taken
     }
     return {**{part: name for part, name in own.items() if name in header}, **chosen}
+
+
+def trained_columns(header: Record, trained: Mapping[str, str]) -> dict[str, str]:
+    """Those of training's columns that the table has. An adapter's card names them by their digests."""
+    keys = {spelling: key for key in header.cells for spelling in (key, column_digest(key))}
+    return {part: keys.get(name, name) for part, name in trained.items() if name in keys or name in header}
 
 
 def only_column(header: Record, names: Iterable[str], role: str, option: str) -> str | None:

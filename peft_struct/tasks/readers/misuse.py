@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from peft_struct.analysis import analyze, parse
+from peft_struct.analysis.local_variables import local_variables
 from peft_struct.data.functions import strip_documentation
 from peft_struct.data.sources import language_functions
 from peft_struct.data.splitting import hold_out, squeeze
 from peft_struct.data.workers import map_items
 from peft_struct.progress import Monitor
-from peft_struct.tasks.local_names import local_variables, respell
+from peft_struct.tasks.local_names import respell
 from peft_struct.tasks.readers.stdlib import STDLIB, stdlib_functions
 from peft_struct.tasks.records import Example, Task, TaskData
 
@@ -56,7 +57,7 @@ def read_misuse(task: Task, folder: Path | None, language: str | None, monitor: 
     notes: list[str] = []
     if folder is None:
         language, origin = "python", STDLIB
-        functions = [(module, code.lstrip()) for module, code, _ in stdlib_functions()]
+        functions = [(module, code.lstrip()) for module, code, *_ in stdlib_functions()]
     else:
         language, found = language_functions(folder, language, notes, monitor, stripped=False)
         origin, functions = folder.resolve().name, [(file.as_posix(), each.code) for file, each in found]

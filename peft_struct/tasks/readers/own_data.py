@@ -1,5 +1,6 @@
 """A user's own table, or folder of train, validation and test tables."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -8,11 +9,18 @@ from peft_struct.data.labels import is_missing, is_number, is_truth_value
 from peft_struct.data.splitting import split_files, unused_tables
 from peft_struct.data.tables import TABLE_ENDINGS, Record, Table, column_key, load_table
 from peft_struct.errors import InputError
+from peft_struct.progress import printable
 from peft_struct.tasks.kinds import KINDS, Kind
 from peft_struct.tasks.kinds.base import Description, Located
 from peft_struct.tasks.kinds.regression import NUMBER
-from peft_struct.tasks.readers.columns import candidate_names, find_column, require_column, with_task_columns
-from peft_struct.tasks.records import Example, TaskData
+from peft_struct.tasks.readers.columns import (
+    candidate_names,
+    find_column,
+    require_column,
+    trained_columns,
+    with_task_columns,
+)
+from peft_struct.tasks.records import Example, Task, TaskData
 
 
 def table_files(data: Path) -> dict[str, Path]:
@@ -83,6 +91,21 @@ def _examples(table: Table, split: str, kind: Kind, columns: list[str]) -> Itera
         )
 
 
+def origin_of(where: str) -> str:
+    """`rows.csv:12` for the place of a table's row."""
+    return printable(Path(re.sub(r", \w+ (\d+)$", r":\1", where)).name)
+
+
+def read_answered(
+    table: Path, task: Task, chosen: Mapping[str, str], trained: Mapping[str, str]
+) -> list[Example]:
+    """All the rows of a table of sources and targets. `trained` is as for `trained_columns`."""
+    found = load_table(table, [*trained.values(), *candidate_names(chosen, task)])
+    named = with_task_columns({**trained_columns(found.header, trained), **chosen}, task, found.header)
+    located = _examples(found, "train", task.behaviour, _choose_columns(found.header, task.behaviour, named))
+    return [replace(row, origin=origin_of(where)) for where, row in located]
+
+
 def read_own_data(data: Path, given: Description) -> TaskData:
     files = table_files(data)
     name, train = str(files["train"]), load_table(files["train"], candidate_names(given.columns, given.task))
@@ -103,7 +126,10 @@ def read_own_data(data: Path, given: Description) -> TaskData:
         kind.new_task(given, located["train"], held_out, name), paired=len(columns) > 2
     )
     rows = {
-        split: [Example(row.source, kind.parse(row.target, task, where), row.second) for where, row in pairs]
+        split: [
+            Example(row.source, kind.parse(row.target, task, where), row.second, origin_of(where))
+            for where, row in pairs
+        ]
         for split, pairs in located.items()
     }
     inputs = " and ".join(map(repr, [columns[0], *columns[2:]]))

@@ -40,8 +40,8 @@ def _functions(body: list[ast.stmt]) -> Iterator[ast.FunctionDef | ast.AsyncFunc
             yield node
 
 
-def stdlib_functions() -> Iterator[tuple[str, str, ast.FunctionDef | ast.AsyncFunctionDef]]:
-    """Each function's top-level module, its code from `def` on, and its node."""
+def stdlib_functions() -> Iterator[tuple[str, str, ast.FunctionDef | ast.AsyncFunctionDef, Path]]:
+    """Each function's top-level module, its code from `def` on, its node and its file."""
     files = list(stdlib_files())
     if not files:
         raise InputError(
@@ -57,13 +57,13 @@ def stdlib_functions() -> Iterator[tuple[str, str, ast.FunctionDef | ast.AsyncFu
             continue
         lines = text.split("\n")
         for node in _functions(body):
-            yield module, "\n".join(lines[node.lineno - 1 : node.end_lineno]), node
+            yield module, "\n".join(lines[node.lineno - 1 : node.end_lineno]), node, path
 
 
 def read_stdlib(task: Task) -> TaskData:
     seen: set[str] = set()
-    keyed = []
-    for module, code, node in stdlib_functions():
+    keyed, root = [], sysconfig.get_path("stdlib")
+    for module, code, node, path in stdlib_functions():
         summary = first_sentence(ast.get_docstring(node, clean=False) or "")
         if summary is None or all(isinstance(statement, ast.Pass | ast.Raise) for statement in node.body[1:]):
             continue
@@ -71,7 +71,8 @@ def read_stdlib(task: Task) -> TaskData:
         del lines[docstring.lineno - node.lineno : (docstring.end_lineno or 0) - node.lineno + 1]
         marks = {squeeze("".join(lines)), squeeze(summary).casefold()}
         if len(lines) <= _MAX_LINES and seen.isdisjoint(marks):
-            keyed.append((module, Example(code.lstrip(), summary)))
+            origin = f"{path.relative_to(root).as_posix()}:{node.lineno}"
+            keyed.append((module, Example(code.lstrip(), summary, origin=origin)))
             seen |= marks
     train, validation, test = hold_out(keyed, 2, "modules with documented functions")
     note = f"{len(keyed):,} functions were mined from {STDLIB}, and split by module."
