@@ -37,8 +37,8 @@ def test_auto_precision_needs_real_instructions(monkeypatch, flags, expected):
     assert resolve_precision("auto", CPU, "unused") == expected
 
 
-def test_rounding_frozen_weights_once_changes_no_output(tiny):
-    model, _ = load_backbone(tiny("bart", init_std=0.3), "SEQ_2_SEQ_LM")
+def test_rounding_frozen_linear_layers_once_changes_no_output(tiny):
+    model, _ = load_backbone(tiny("bart", init_std=0.3, tie_word_embeddings=False), "SEQ_2_SEQ_LM")
     trained = model.requires_grad_(False).model.encoder.layers[0].fc1.requires_grad_()
     ids = torch.tensor([[0, 9, 8, 7, 2]])
     with autocast("bfloat16", CPU):
@@ -96,7 +96,7 @@ def test_a_tied_embedding_shares_the_heads_bfloat16_copy(tiny, family, method):
     task = "CAUSAL_LM" if family == "llama" else "SEQ_2_SEQ_LM"
     model, tokenizer = load_backbone(tiny(family, tie_word_embeddings=True), task)
     model = get_peft_model(model, METHODS[method].config(model, task, 4)).eval()
-    batch = GraphCollator(tokenizer, "java", cache=False, decoder_only=family == "llama")(
+    batch = GraphCollator(tokenizer, "java", cache=False, task_type=task)(
         [{"source": "int f() {}", "target": "f"}]
     )
     if not METHODS[method].graphs:
