@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from peft_struct.bench.layout import FORMAT_VERSION, RESULTS, predictions_file, tuning_folder
+from peft_struct.errors import InputError
 from peft_struct.metrics import signatures
 from peft_struct.storage import read_json, require_ours, require_same, require_same_inputs, write_json
 from peft_struct.training.experiment import Experiment
@@ -56,6 +57,8 @@ def open_results(
         (results["data"]["hashes"], experiment.data.hashes),
         (results["backbone_fingerprint"], experiment.fingerprint),
     )
+    if results["data"].setdefault("searched_hash", experiment.look_up.digest) != experiment.look_up.digest:
+        raise InputError(f"{folder} was made with other data (in: train); use another --out")
     for method, rate in rates.items():
         if (earlier := results["learning_rates"].get(method, rate)) != rate:
             experiment.runtime.monitor.note(

@@ -161,6 +161,8 @@ class Runner:
 
         def score() -> dict[str, float]:
             outputs = [Output(row["prediction"]) for row in read_predictions(predictions)]
+            if len(outputs) != len(examples):
+                raise InputError(f"{predictions} is damaged: it lacks rows. Delete it to have it again")
             numbers = [number for number in range(len(examples)) if number not in known]
             with suppress(InputError):  # no row is left, or too few for a correlation
                 return self._score([outputs[at] for at in numbers], [examples[at] for at in numbers])

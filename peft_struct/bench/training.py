@@ -80,6 +80,8 @@ def train_adapter(
             else Path(out).expanduser()
         )
         experiment = ranks.each(lambda: Experiment(settings, stored, [chosen], seed, runtime))
+        if chosen.retrieves:
+            experiment.look_up.require_own(index_beside(folder))
         ranks.first(lambda: held.enter_context(claim(folder, CARD)))
         experiment.announce()
         run = Run(

@@ -9,7 +9,9 @@ from peft_struct.cli import options
 
 @click.command("index")
 @click.argument("adapter", type=click.Path(exists=True, file_okay=False))
-@click.option("--add", metavar="DATA", multiple=True, help="A table, or for a summariser a folder of code.")
+@click.option(
+    "--add", metavar="DATA", multiple=True, help="A table, or for a summariser code: a file or folder."
+)
 @click.option(
     "--remove", metavar="NAME", multiple=True, help="A row as predictions name it, or a file's rows."
 )

@@ -5,9 +5,13 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from peft_struct.data.file_kinds import code_kind
+from peft_struct.data.sources import functions_in, read_source
+from peft_struct.data.summaries import first_sentence
 from peft_struct.errors import InputError
-from peft_struct.progress import Monitor
+from peft_struct.progress import Monitor, printable
 from peft_struct.retrieval.index import RetrievalIndex
+from peft_struct.tasks import Example
 from peft_struct.tasks.readers.columns import Columns, parse_columns
 from peft_struct.tasks.readers.own_data import read_answered
 from peft_struct.tasks.readers.repository import documented_functions
@@ -44,8 +48,8 @@ def open_index(folder: Path, card: Card, given: str | Path | RetrievalIndex | No
 def edit_index(
     adapter: str | Path,
     *,
-    add: Iterable[str | Path] = (),
-    remove: Iterable[str] = (),
+    add: Iterable[str | Path] | str | Path = (),
+    remove: Iterable[str] | str = (),
     index: str | Path | None = None,
     columns: Columns = None,
     quiet: bool = False,
@@ -53,8 +57,8 @@ def edit_index(
     """Remove rows from an adapter's index, then add others. If anything fails, the file is as it was.
 
     Args:
-        add: Tables of sources and targets, or for a summariser folders of code. They are prepared as in
-            training. A missing index is made from them.
+        add: Tables of sources and targets, or for a summariser files or folders of code. They are prepared
+            as in training, and rows that are there already are skipped. A missing index is made from them.
         remove: The names of rows, or of files whose rows are all to go.
         index: The index's file, if it is not beside the adapter.
         columns: The tables' columns, as in `Options`.
@@ -63,7 +67,8 @@ def edit_index(
         The file, and how many rows it has.
     """
     folder, monitor = Path(adapter).expanduser(), Monitor(quiet=quiet)
-    card, add, remove = Card.read(folder), [Path(each).expanduser() for each in add], list(remove)
+    card, remove = Card.read(folder), [remove] if isinstance(remove, str) else list(remove)
+    places = [Path(each).expanduser() for each in ([add] if isinstance(add, str | Path) else add)]
     if not card.retrieves:
         raise InputError(f"{folder} was trained without retrieval; train with --method METHOD+retrieval")
     path = index_path(folder) if index is None else Path(index).expanduser()
@@ -71,15 +76,17 @@ def edit_index(
         raise InputError(
             f"{path} is in the adapter's folder, which may be published; an index holds your rows"
         )
-    if not (add or remove):
+    if not (places or remove):
         return path, len(open_index(folder, card, index))
     with FileLock(path.with_name(f".{path.name}.lock")):
         empty = RetrievalIndex((), card.task.source_language, card.task.target_language)
-        rows = open_index(folder, card, empty if add and not path.exists() else index)
+        rows = open_index(folder, card, empty if places and not path.exists() else index)
         if remove:
             monitor.note(f"Removed {rows.remove(remove):,} rows.")
-        for data in add:
-            monitor.note(f"Added {rows.add(_rows_in(data, card, columns, monitor)):,} rows from {data}.")
+        for data in places:
+            latest = {row.source: row.answer for row in rows}
+            new = (row for row in _rows_in(data, card, columns, monitor) if latest.get(row[0]) != row[1])
+            monitor.note(f"Added {rows.add(new):,} new rows from {data}.")
         rows.save(path)
     return path, len(rows)
 
@@ -89,7 +96,14 @@ def _rows_in(data: Path, card: Card, columns: Columns, monitor: Monitor) -> Iter
     notes: list[str] = []
     if not data.exists():
         raise InputError(f"{data}: no such file or folder")
-    if not data.is_dir():
+    if task.summarizes and data.is_file() and code_kind(data) == (language := str(task.source_language)):
+        name = (data.resolve() if ".." in data.parts else data).as_posix()
+        found = [
+            Example(each.code, summary, origin=printable(f"{name}:{each.line}"))
+            for each in functions_in(read_source(data, language, data), language, data)
+            if (summary := first_sentence(each.documentation))
+        ]
+    elif not data.is_dir():
         found = read_answered(data, task, parse_columns(columns), parse_columns(card.settings["columns"]))
     elif task.summarizes:
         found = [row for _, row in documented_functions(data, task.source_language, notes, monitor)[1]]

@@ -59,6 +59,8 @@ def carry(old: Text, new: Text, answer: str, language: str | None, scopes: bool 
     text = Text(answer, language, sys.maxsize)
     links = _links(old.tokens, text.tokens) if language else {}
     names = [(at, old.tokens[at], name) for at, name in pairs.items() if is_word(name)]
+    if not language:  # a variable called `a` is not the article
+        names = [each for each in names if len(each[1]) > 2 and each[1].lower() not in _common_words()]
     olds, owns = (old.local_tokens(), text.local_tokens()) if scopes and language else (set(), set())
     rename = Renaming((before, after, at in olds and bool(owns)) for at, before, after in names)
     tokens = [rename(token, at in owns) if is_word(token) else token for at, token in enumerate(text.tokens)]
@@ -69,6 +71,12 @@ def carry(old: Text, new: Text, answer: str, language: str | None, scopes: bool 
     for edit in edits:
         _apply(edit, new, links, tokens, gaps)
     return "".join(map(str.__add__, gaps, [*tokens, ""]))
+
+
+def _common_words() -> frozenset[str]:
+    from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS  # which takes a second to import
+
+    return ENGLISH_STOP_WORDS
 
 
 def _differences(old: list[str], new: list[str]) -> tuple[dict[int, str], list[Edit]]:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from pathlib import Path, PurePath
@@ -62,6 +62,10 @@ class RetrievalIndex:
 
     def __getitem__(self, number: int) -> IndexRow:
         return IndexRow(*(self._rows[column][number].as_py() for column in _TEXTS))
+
+    def __iter__(self) -> Iterator[IndexRow]:
+        for batch in self._rows.to_batches(_CHUNK):
+            yield from map(IndexRow, *(batch[column].to_pylist() for column in _TEXTS))
 
     def add(self, rows: Iterable[Sequence[str]]) -> int:
         """Add rows. Of several with one source, the latest gives the answer. Returns how many they were."""
@@ -122,13 +126,14 @@ class RetrievalIndex:
             avoid: It draws on no row with this input. For a row that is to be scored, pass its own.
         """
         cosines = self._search.cosines(features_of(source, bool(self.language)))
-        path, same = PurePath(os.path.abspath(_file_of(name))), self._keys == _key(source)  # noqa: PTH100
+        file, same = _file_of(name), self._keys == _key(source)
         cosines[same] = 2  # first among the candidates, however many are alike
         if avoid is not None:
             cosines[self._keys == _key(avoid)] = 0
-        for start in range(len(path.parts) if _file_of(name) else 0):
-            own = np.array(self._files.get(path.parts[start:], ()), int)
-            cosines[own if code_kind(path) else own[same[own]]] = 0
+        for path in {Path(file).absolute(), Path(os.path.realpath(file))} if file else ():
+            for start in range(len(path.parts)):
+                own = np.array(self._files.get(path.parts[start:], ()), int)
+                cosines[own if code_kind(path) else own[same[own]]] = 0
         if not (found := highest(cosines, CANDIDATES)):
             return None
         rows = [self[number] for number in found]

@@ -7,7 +7,7 @@ import numpy as np
 from rapidfuzz.distance import Indel, Levenshtein
 
 from peft_struct.retrieval.carrying import Text, carry
-from peft_struct.retrieval.words import blind_to_names
+from peft_struct.retrieval.words import MOST_CHARACTERS, blind_to_names
 
 CANDIDATES = 20
 _VOTERS = 5
@@ -59,7 +59,7 @@ def choose(
     nearness = nearness[voters]
     weights = np.exp((nearness - nearness[0]) / _TEMPERATURE) if is_edit else nearness**2
     # An input that is in the index gets its own answer: the latest, so that a correction holds.
-    if same := [at for at, old in enumerate(olds) if old.tokens == new.tokens and rows[at].source == source]:
+    if same := [at for at, row in enumerate(rows) if row.source == source]:
         return Neighbour(rows[same[0]].name, rows[same[0]].answer, 1.0)
     answers = [carry(olds[at], new, rows[at].answer, target_language, scopes=False) for at in voters]
     words = [(answer if target_language else answer.lower()).split() for answer in answers]
@@ -71,7 +71,9 @@ def choose(
     row, answer = rows[voters[best]], answers[best]
     if target_language and answer != row.answer:
         answer = carry(olds[voters[best]], new, row.answer, target_language)
-    return Neighbour(row.name, answer, round(float(nearness[best] * (0.75 + 0.25 * support[best])), 4))
+    compared = min(1, MOST_CHARACTERS / max(len(source), len(row.source)))
+    similarity = nearness[best] * (0.75 + 0.25 * support[best]) * compared
+    return Neighbour(row.name, answer, round(float(similarity), 4))
 
 
 def _edit_similarity(old: list[str], new: list[str]) -> float:

@@ -7,6 +7,7 @@ from itertools import product, takewhile
 from peft_struct.retrieval.words import PART, parts_of
 
 _FEWEST_PARTS = 2  # of a name that is replaced inside a longer one. One part, such as `get`, is too common.
+_MOST_PARTS = 16  # a longer word is data, such as a hash
 _PIECE_VOTE = 0.4  # so that a whole name outvotes two pieces
 
 
@@ -26,7 +27,9 @@ class Renaming:
         parts = parts_of(name)
         if rule := self._rules.get((is_local, parts)) or self._rules.get((False, parts)):
             return respelt(name, *rule)
-        for length in () if is_local else range(len(parts) - 1, _FEWEST_PARTS - 1, -1):
+        if is_local or len(parts) > _MOST_PARTS:
+            return name
+        for length in range(len(parts) - 1, _FEWEST_PARTS - 1, -1):
             for first in range(len(parts) - length + 1):
                 if rule := self._rules.get((False, parts[first : first + length])):
                     found = list(PART.finditer(name))

@@ -84,6 +84,7 @@ class DataRequest:
     needs_test: bool
     collapses: bool = False
     is_budgeted: bool = False  # whether `limit` is only as far as training gets, and not the user's
+    is_searched: bool = False  # rows for the index alone, where one that cannot be prepared is left out
 
     def load(self, monitor: Monitor) -> TaskData:
         for option in ("limit", "eval_limit", "max_chars"):
@@ -103,7 +104,13 @@ class DataRequest:
             found = _fetch(name, given) if path is None else _read(path, name, given, monitor)
         found.task = replace(found.task, collapses=self.collapses)
         return select_rows(
-            found, self.limit, self.eval_limit or self.limit, self.max_chars, self.needs_test, monitor
+            found,
+            self.limit,
+            self.eval_limit or self.limit,
+            self.max_chars,
+            self.needs_test,
+            monitor,
+            self.is_searched,
         )
 
     def key(self) -> object:

@@ -36,7 +36,7 @@ class StoredRows:
     """What `request` loads, read from the cache if that has it. `audit` is that of the rows."""
 
     def __init__(self, request: DataRequest, monitor: Monitor) -> None:
-        entry = cached("rows", request.key(), lambda write: _store(request.load(monitor), write, monitor))
+        entry = cached("rows", request.key(), partial(_store, request, monitor))
         self._request = request
         facts, self._tables, self._monitor = entry.facts, entry.tables, monitor
         self._folders = [entry.folder]
@@ -53,12 +53,14 @@ class StoredRows:
         splits = (Lazy(len(self._places[split]), partial(self._example, split)) for split in SPLITS)
         self.data = TaskData(Task.from_dict(facts["task"]), *splits, *facts["details"])  # type: ignore[arg-type]
 
-    def whole_training_split(self) -> Sequence[Example]:
-        """Also the rows that were not loaded because a budget in steps would never reach them."""
+    def whole(self) -> TaskData:
+        """With the training rows that were not loaded because a budget in steps would never reach them."""
         request = self._request
         if not request.is_budgeted or len(self.data.train) < (request.limit or 0):
-            return self.data.train
-        return replace(request, limit=None, eval_limit=1).load(self._monitor).train
+            return self.data
+        whole = StoredRows(replace(request, limit=None, eval_limit=1, is_searched=True), self._monitor)
+        self._folders += whole._folders
+        return whole.data
 
     def _parts(self, split: str, texts: Sequence[Any], number: int) -> tuple[list[int], Any]:
         """The places of a row's inputs, and its answer. One that is text is taken from `texts`."""
@@ -160,7 +162,8 @@ def _flat_graph(language: str, tokenizer: Any, subwords: int, code: str) -> np.n
     return table.cut(table.table_of(code, language, tokenizer), subwords).ravel()
 
 
-def _store(data: TaskData, write: Write, monitor: Monitor) -> dict[str, Any]:
+def _store(request: DataRequest, monitor: Monitor, write: Write) -> dict[str, Any]:
+    data = request.load(monitor)
     inputs = dict.fromkeys(text for rows in data.splits.values() for row in rows for text in row.inputs)
     texts = inputs | dict.fromkeys(row.texts[-1] for rows in data.splits.values() for row in rows)
     place: dict[Any, int] = {None: -1} | {text: number for number, text in enumerate(texts)}
@@ -178,5 +181,5 @@ def _store(data: TaskData, write: Write, monitor: Monitor) -> dict[str, Any]:
         "task": asdict(data.task),
         "details": details,
         "input_texts": len(inputs),
-        "audit": audit(data, monitor),
+        "audit": {} if request.is_searched else audit(data, monitor),
     }

@@ -47,8 +47,16 @@ def prepare_row(task: Task, split: str, numbered: tuple[int, Example]) -> tuple[
         raise InputError(f"row {number + 1} of the {split} split: {error}") from None
 
 
+def _prepare_or_empty(task: Task, split: str, numbered: tuple[int, Example]) -> tuple[Example, bool]:
+    try:
+        return prepare_row(task, split, numbered)
+    except InputError:
+        return Example("", ""), False
+
+
 class _Selector:
-    def __init__(self, found: TaskData, monitor: Monitor) -> None:
+    def __init__(self, found: TaskData, monitor: Monitor, skips_bad_rows: bool) -> None:
+        self._prepare = _prepare_or_empty if skips_bad_rows else prepare_row
         self.task, self.notes, self.monitor = found.task, list(found.notes), monitor
         self.parsed: set[str] = set()
 
@@ -58,7 +66,7 @@ class _Selector:
             yield from (rows[number] for number in numbers)
             return
         items = Lazy(len(numbers), lambda at: (numbers[at], rows[numbers[at]]))
-        work = partial(prepare_row, task, split)
+        work = partial(self._prepare, task, split)
         for row, parses in map_items(work, items, self.monitor, f"preparing {split} rows"):
             if parses:
                 self.parsed.add(row.source)
@@ -161,8 +169,9 @@ def select_rows(
     max_chars: int | None,
     needs_test: bool,
     monitor: Monitor,
+    skips_bad_rows: bool = False,
 ) -> TaskData:
-    selector = _Selector(found, monitor)
+    selector = _Selector(found, monitor, skips_bad_rows)
     found, ready = selector.fill_splits(found, needs_test)
     splits = {
         "train": (found.train, limit),

@@ -9,7 +9,7 @@ from peft_struct.errors import InputError
 from peft_struct.retrieval.duplicates import have_near_duplicates
 from peft_struct.retrieval.index import RetrievalIndex, read_facts
 from peft_struct.retrieval.neighbours import Neighbours
-from peft_struct.tasks import Example
+from peft_struct.tasks import Example, TaskData
 from peft_struct.tasks.prepared import StoredRows
 from peft_struct.training.runtime import Runtime
 
@@ -30,17 +30,22 @@ class LookUp:
         self._found: dict[str, tuple[Neighbours, float]] = {}
 
     @cached_property
-    def _rows(self) -> Sequence[Example]:
+    def _searched(self) -> TaskData:
         """Where no neighbour can be drawn on, just the rows that a model is trained on."""
         writes_text = self._data.task.behaviour.writes_text
-        return self._stored.whole_training_split() if writes_text else self._data.train
+        return self._stored.whole() if writes_text else self._data
+
+    @property
+    def digest(self) -> str:
+        """The hash of the rows that are searched."""
+        return self._searched.hashes["train"]
 
     @cached_property
     def _index(self) -> RetrievalIndex:
-        task, rows = self._data.task, ((row.source, row.target, row.origin) for row in self._rows)
-        self._monitor.note(f"Indexing {len(self._rows):,} training rows.")
+        task, rows = self._data.task, ((row.source, row.target, row.origin) for row in self._searched.train)
+        self._monitor.note(f"Indexing {len(self._searched.train):,} training rows.")
         index = RetrievalIndex(rows, task.source_language, task.target_language)
-        index.made_from = self._data.hashes["train"]
+        index.made_from = self.digest
         return index
 
     def neighbours(self, split: str) -> tuple[Neighbours, float]:
@@ -66,18 +71,21 @@ class LookUp:
         """The test rows of which each input has a near-duplicate in training. One rank calls this."""
         tested, known = (
             list(dict.fromkeys(text for row in rows for text in row.inputs))
-            for rows in (self._data.test, self._rows)
+            for rows in (self._data.test, self._searched.train)
         )
         is_known = dict(zip(tested, have_near_duplicates(tested, known), strict=True))
         return [number for number, row in enumerate(self._data.test) if all(map(is_known.get, row.inputs))]
 
-    def save(self, path: Path) -> None:
-        """Write the index, unless it is there: the user may have added or removed rows since."""
+    def require_own(self, path: Path) -> None:
+        """Refuse an index that was made from other rows."""
 
-        def write() -> None:
-            if not path.exists():
-                self._index.save(path)
-            elif read_facts(path).get("made_from") != self._data.hashes["train"]:
+        def check() -> None:
+            if path.exists() and read_facts(path).get("made_from") != self.digest:
                 raise InputError(f"{path} is the index of other data; move it, or use another --out")
 
-        self._ranks.first(write)
+        self._ranks.first(check)
+
+    def save(self, path: Path) -> None:
+        """Write the index, unless it is there: the user may have added or removed rows since."""
+        self.require_own(path)
+        self._ranks.first(lambda: None if path.exists() else self._index.save(path))

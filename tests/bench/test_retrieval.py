@@ -11,11 +11,13 @@ from peft_struct import (
     Guidance,
     InputError,
     RetrievalIndex,
+    edit_index,
     load_backbone,
     load_predictor,
     plus_config,
     with_retrieval,
 )
+from peft_struct.tasks import load_task
 from peft_struct.training.methods import resolve_methods
 from tests.bench.folders import snapshot
 from tests.tasks.files import write, write_table
@@ -137,6 +139,9 @@ def test_a_folders_function_never_draws_on_its_own_file(cli, short, tmp_path):
     assert not any(f"/{row['neighbour'].partition(':')[0]}:" in row["name"] for row in rows)
     write(tmp_path / "new" / "n.py", 'def g(y):\n    """Halve the given value."""\n    return y / 2\n')
     cli("index", folder, "--add", tmp_path / "new")
+    assert edit_index(folder, add=str(tmp_path / "new" / "n.py"), quiet=True) == edit_index(folder)
+    rows = edit_index(folder)[1]
+    assert edit_index(folder, remove="n.py", add=tmp_path / "new", quiet=True)[1] == rows
     [found] = load_predictor(folder)(['def g(y):\n    """Stale."""\n    return y / 2'])
     assert (found.prediction, found.neighbour) == ("Halve the given value.", "n.py:1")
 
@@ -183,6 +188,31 @@ def test_bench_shares_the_adapter_and_scores_the_rows_without_a_near_duplicate(c
 def test_what_cannot_retrieve_is_refused(cli, short, tables, tmp_path, arguments, message):
     command, *rest = (tables.get(each, each) for each in arguments)
     assert message in cli(command, *short, *rest, "--out", tmp_path / "out", status=1).stderr
+
+
+def test_rows_that_training_never_reaches_count_as_data_but_stop_nothing(cli, short, tmp_path):
+    rows = [{"source": f"int f{number}() {{ }}", "target": f"Gives {number}."} for number in range(1010)]
+    write_table(tmp_path / "data" / "valid.jsonl", [{"source": "int g() { }", "target": "Gives it."}])
+    write_table(tmp_path / "data" / "test.jsonl", [{"source": "int h() { }", "target": "Gives that."}])
+    table = tmp_path / "data" / "train.jsonl"
+    write_table(table, rows)
+    loaded = {row.source for row in load_task("summarize:java", table.parent, limit=1000).train}
+    first, second, *_ = (row for row in rows if row["source"] not in loaded)
+    first["source"] = "/* " * 40_000
+    write_table(table, rows)
+    options = *short, "--data", table.parent, "--task", "summarize:java", "--beams", 1
+    commands = [
+        ("train", *options, "--method", "none+retrieval", "--out", tmp_path / "adapter"),
+        ("bench", *options, "--methods", "nearest", "--out", tmp_path / "run"),
+    ]
+    for command in commands:
+        cli(*command)
+    assert len(RetrievalIndex.load(tmp_path / "adapter-index.parquet")) == 1009
+    second["target"] = "Corrected."
+    write_table(table, rows)
+    shutil.rmtree(tmp_path / "adapter")
+    assert all("other data" in cli(*command, status=1).stderr for command in commands)
+    assert not (tmp_path / "adapter").exists()
 
 
 def test_a_users_config_takes_retrieval_too(tmp_path):

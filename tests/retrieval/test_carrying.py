@@ -87,3 +87,15 @@ def test_any_two_texts_can_be_carried_between():
         assert isinstance(carried(old, new, answer), str)
         if old.strip():
             assert "".join(carried(old, new, old, None).split()) == "".join(new.split()), (old, new)
+
+
+def test_prose_keeps_its_common_words():
+    answer = "Return a norm of a vector that is in use."
+    assert carried("def norm(a): a is b", "def size(x): x in b", answer, "python", None) == answer.replace(
+        "norm", "size"
+    )
+
+
+def test_a_long_literal_is_not_searched_for_pieces_of_names():
+    answer = f'string F(){{return "{"ab1" * 50_000}";}}'
+    assert carried("String f(){return KEY;}", "String g(){return KEY;}", answer) == answer.replace("F", "G")

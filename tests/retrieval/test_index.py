@@ -121,3 +121,13 @@ def test_thresholds_reach_just_as_far_as_they_help():
     uses = [guidance.use(Neighbour("", "", similarity)) for similarity in (0.9, 0.89, 0.7, 0.69)]
     assert uses == ["answer", "steering", "steering", "draft"]
     assert fitted("++++++----", "++++------", "+++-------") == Guidance()
+
+
+def test_a_link_to_a_file_is_that_file(index, tmp_path):
+    (tmp_path / "link.java").symlink_to(tmp_path / "a" / "box.java")
+    assert index.nearest(ROWS[0][0], f"{tmp_path}/link.java:3").name == "b/box.java:3"
+
+
+def test_what_was_not_compared_is_not_similar():
+    start = "x = 1; " * 2400
+    assert RetrievalIndex([(start + "a", "a")]).nearest(start + "b").similarity < 0.5
