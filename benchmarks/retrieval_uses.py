@@ -1,24 +1,28 @@
-"""What each use of a neighbour's answer adds to a trained adapter, on validation rows.
+"""What each use of a neighbour's answer adds to LoRA, on validation rows. Run it again to resume.
 
-python benchmarks/retrieval_uses.py ADAPTER DATA [--rows 600]
+python benchmarks/retrieval_uses.py BACKBONE TASK DATA OUT [--steps 300] [--rows 600] [--length 448]
 
-The thresholds are fitted on two thirds of the rows and applied to the rest, for each third in turn.
+One adapter trains on the rows as they are. Another is shown the adapted answer and its similarity before each
+input, which the package does not offer. The thresholds are fitted on two thirds of the rows and applied to
+the rest, for each third in turn.
 """
 
 import argparse
+import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from peft_struct import Guidance, RetrievalIndex, load_predictor
+from peft_struct import Guidance, Options, RetrievalIndex, load_predictor, train_adapter
 from peft_struct.metrics import score
 from peft_struct.progress import Monitor
 from peft_struct.retrieval.guidance import BONUSES, fit_guidance
-from peft_struct.retrieval.neighbours import Neighbours, answers_of
-from peft_struct.tasks import load_task
+from peft_struct.retrieval.neighbours import Neighbour, Neighbours, answers_of
+from peft_struct.tasks import Example, load_task
 
 FOLDS = 3
+BATCH_SIZE = 8
 
 
 def held_out(
@@ -43,38 +47,79 @@ def held_out(
     return outputs
 
 
+def shown(row: Example, neighbour: Neighbour | None) -> Example:
+    hint = f"near {int(10 * neighbour.similarity)}: {neighbour.answer}" if neighbour else "near 0:"
+    return replace(row, source=f"{hint} input: {row.source}")
+
+
+def write_table(path: Path, rows: Sequence[Example]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps({"source": row.source, "target": row.target}) + "\n" for row in rows))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("adapter", type=Path)
-    parser.add_argument("data")
+    for name in ("backbone", "task", "data"):
+        parser.add_argument(name)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--rows", type=int, default=600)
+    parser.add_argument("--length", type=int, help="the most tokens of an input, and of an answer")
     given = parser.parse_args()
-    evaluator = load_predictor(given.adapter, beams=1, retrieval=False)._evaluator
-    task, keys = evaluator.task, evaluator.task.metrics[:2]
-    data = load_task(task.name, given.data, eval_limit=given.rows)
+    data = load_task(given.task, given.data, limit=given.steps * BATCH_SIZE, eval_limit=given.rows)
+    task, keys, references = data.task, data.task.metrics[:2], [row.target for row in data.validation]
     index = RetrievalIndex(
-        ((row.source, row.target) for row in data.train), task.source_language, task.target_language
+        ((row.source, row.target, row.origin) for row in load_task(given.task, given.data).train),
+        task.source_language,
+        task.target_language,
     )
-    neighbours = [index.nearest(row.source, avoid=row.source) for row in data.validation]
-    rows, references = (
-        list(map(evaluator.encode, data.validation, neighbours)),
-        [row.target for row in data.validation],
-    )
-    print(f"{task.name}: {len(index):,} rows in the index, {len(rows):,} scored")
-    written = {}
-    for bonus in (0, *BONUSES):
-        began = time.perf_counter()
-        outputs = replace(evaluator, guidance=Guidance(0, bonus)).outputs(rows, Monitor(quiet=True))
-        written[bonus] = [each.value for each in outputs]
-        print(f"With a bonus of {bonus:g}: {1000 * (time.perf_counter() - began) / len(rows):.0f} ms a row")
-    for name, texts in {
-        "copy": [row.source for row in data.validation],
-        "nearest": answers_of(neighbours),
-        "the model": written[0],
-        "with standing in": held_out(lambda _: written[0], neighbours, references, keys),
-        "and with steering": held_out(written.__getitem__, neighbours, references, keys),
-    }.items():
-        print(f"{name:<18}", *(f"{key} {value:.1f}" for key, value in score(keys, texts, references).items()))
+    splits = {"train": data.train, "valid": data.validation}
+    found = {
+        split: [index.nearest(row.source, row.origin, avoid=row.source) for row in rows]
+        for split, rows in splits.items()
+    }
+    neighbours, target_length = found["valid"], given.length or task.target_length
+
+    def report(name: str, texts: list[str], seconds: float = 0) -> None:
+        scores = (f"{key} {value:.1f}" for key, value in score(keys, texts, references).items())
+        speed = f"{1000 * seconds / len(texts):.0f} ms a row" if seconds else ""
+        print(f"{name:<28}", *scores, speed, flush=True)
+
+    print(f"{task.name}: {len(index):,} rows in the index, {len(references):,} scored")
+    report("copy", [row.source for row in data.validation])
+    report("nearest", answers_of(neighbours))
+    for name in ("shown", "plain"):
+        is_shown = name == "shown"
+        tables = {
+            split: list(map(shown, rows, found[split])) if is_shown else rows
+            for split, rows in splits.items()
+        }
+        write_table(given.out / name / "train.jsonl", tables["train"])
+        write_table(given.out / name / "valid.jsonl", tables["valid"])
+        options = Options(
+            backbone=given.backbone,
+            task="generation",
+            data=given.out / name,
+            max_steps=given.steps,
+            batch_size=BATCH_SIZE,
+            eval_every=given.steps,
+            eval_limit=BATCH_SIZE,  # the last step is kept, so nothing is chosen on them
+            beams=1,
+            source_length=(given.length or task.source_length) + target_length * is_shown,
+            target_length=target_length,
+        )
+        adapter, _ = train_adapter(options, method="lora", out=given.out / f"{name}-adapter", quiet=True)
+        evaluator = load_predictor(adapter)._evaluator
+        rows, written = list(map(evaluator.encode, tables["valid"], neighbours)), {}
+        for bonus in (0, *BONUSES):
+            began = time.perf_counter()
+            outputs = replace(evaluator, guidance=Guidance(0, bonus)).outputs(rows, Monitor(quiet=True))
+            written[bonus] = [each.value for each in outputs]
+            report(f"{name}, always a bonus of {bonus:g}", written[bonus], time.perf_counter() - began)
+        unsteered = dict.fromkeys(written, written[0])
+        report(f"{name}, standing in", held_out(unsteered.__getitem__, neighbours, references, keys))
+        report(f"{name}, and steering", held_out(written.__getitem__, neighbours, references, keys))
+        (given.out / f"{name}.json").write_text(json.dumps({"neighbours": neighbours, "outputs": written}))
 
 
 if __name__ == "__main__":

@@ -125,6 +125,8 @@ def test_the_commands_run(page, project):
         short = SHORTENED.get(" ".join(words[:2]), "").split()
         if "corpus" in words[2:3]:
             short = short[:-2]  # it is built already
+        if page.name == "retrieval.md" and short:
+            short += ["--limit", "100"]  # so that the file which it removes is in the index
         result = CliRunner().invoke(program, override(arguments + short), input=text, catch_exceptions=False)
         assert result.exit_code == 0, (words, result.output)
 
