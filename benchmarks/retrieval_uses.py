@@ -65,6 +65,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=300)
     parser.add_argument("--rows", type=int, default=600)
     parser.add_argument("--length", type=int, help="the most tokens of an input, and of an answer")
+    parser.add_argument("--plain", type=Path, help="the first adapter, if `train` or `bench` has made it")
     given = parser.parse_args()
     data = load_task(given.task, given.data, limit=given.steps * BATCH_SIZE, eval_limit=given.rows)
     task, keys, references = data.task, data.task.metrics[:2], [row.target for row in data.validation]
@@ -108,7 +109,9 @@ def main() -> None:
             source_length=(given.length or task.source_length) + target_length * is_shown,
             target_length=target_length,
         )
-        adapter, _ = train_adapter(options, method="lora", out=given.out / f"{name}-adapter", quiet=True)
+        adapter = None if is_shown else given.plain
+        if adapter is None:
+            adapter, _ = train_adapter(options, method="lora", out=given.out / f"{name}-adapter", quiet=True)
         evaluator = load_predictor(adapter)._evaluator
         rows, written = list(map(evaluator.encode, tables["valid"], neighbours)), {}
         for bonus in (0, *BONUSES):

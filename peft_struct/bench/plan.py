@@ -96,7 +96,8 @@ def make_plan(
     if seeds < 1:
         raise InputError(f"--seeds must be at least 1, not {seeds}")
     suitable = {name: each for name, each in METHODS.items() if each.suits(task)}
-    usual = [name for name in ("copy", "nearest", *PRESETS[settings.preset].methods) if name in suitable]
+    usual = [name for name, each in suitable.items() if each.trains == "no model"]
+    usual += PRESETS[settings.preset].for_task(task).methods
     given = list(usual if methods is None else methods)
     if len(given) == 1 and isinstance(given[0], str) and spelling(given[0]) == "all":
         given = [

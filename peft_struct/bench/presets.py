@@ -63,6 +63,8 @@ _PASS_TUNING = (
     "pass-tuning-tokens",
 )
 
+_RETRIEVING = {"methods": ("none", "lora", "lora+retrieval", "pass-tuning"), "method": "lora+retrieval"}
+
 PRESETS = {
     "quick": Preset(
         batch_size=8,
@@ -70,7 +72,7 @@ PRESETS = {
         eval_limit=100,
         min_steps=60,
         eval_every=30,
-        by_task={"summarize": {"source_length": 128, "target_length": 32}},
+        by_task={"generation": _RETRIEVING, "summarize": {"source_length": 128, "target_length": 32}},
     ),
     "standard": Preset(
         batch_size=8,
@@ -78,7 +80,7 @@ PRESETS = {
         chooses_beams=True,
         min_steps=300,
         epochs=3,
-        by_task={"generation": {"epochs": 5}, "pair": {"epochs": 2}},
+        by_task={"generation": {"epochs": 5, **_RETRIEVING}, "pair": {"epochs": 2}},
     ),
     "paper": Preset(
         batch_size=16,

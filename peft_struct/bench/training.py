@@ -9,14 +9,16 @@ from peft_struct.bench.plan import load_rows
 from peft_struct.bench.presets import PRESETS
 from peft_struct.bench.settings import Options, default_folder, resolve_learning_rates
 from peft_struct.errors import InputError, RunError
+from peft_struct.progress import Monitor
 from peft_struct.retrieval.neighbours import answers_of
 from peft_struct.storage import claim, require_ours
+from peft_struct.tasks import Task
 from peft_struct.training.adapter import CARD
 from peft_struct.training.beams import validation_outputs
 from peft_struct.training.evaluation import count_outputs, output_notes, score_values
 from peft_struct.training.experiment import Experiment
 from peft_struct.training.look_up import index_beside
-from peft_struct.training.methods import resolve_methods
+from peft_struct.training.methods import Method, resolve_methods
 from peft_struct.training.run import Run
 
 VALIDATION_ROWS = 200
@@ -39,13 +41,19 @@ class FailedRunError(RunError):
         self.folder, self.scores = folder, scores
 
 
+def _default_method(preset: str, task: Task, monitor: Monitor) -> Method:
+    [method] = resolve_methods([PRESETS[preset].for_task(task).method])
+    monitor.note(f"Training {method.name}, this preset's default for {task.kind}; --method names another.")
+    return method
+
+
 def train_adapter(
     options: Options, *, method: Any = None, seed: int = 0, out: str | Path | None = None, quiet: bool = False
 ) -> tuple[Path, Scores]:
     """Train one adapter, or resume it.
 
     Args:
-        method: A name, the path of a peft config, or a `PeftConfig`. By default the preset's.
+        method: A name, the path of a peft config, or a `PeftConfig`. By default the preset's for the task.
         out: The adapter's folder. By default one under runs/ that is named after the settings.
         quiet: Show no notes and no progress.
 
@@ -59,10 +67,10 @@ def train_adapter(
     options = replace(options, preset=options.preset or "standard")
     if options.eval_limit is None:
         options = replace(options, eval_limit=min(VALIDATION_ROWS, options.limit or VALIDATION_ROWS))
-    [chosen] = resolve_methods([method or PRESETS[str(options.preset)].method])
-    if chosen.trains == "no model":
+    named = resolve_methods([method])[0] if method else None
+    if named and named.trains == "no model":
         raise InputError(
-            f"{chosen.name} has nothing to train; `bench` scores it, and none+retrieval can predict"
+            f"{named.name} has nothing to train; `bench` scores it, and none+retrieval can predict"
         )
     runtime = options.start(quiet)
     ranks, monitor = runtime.ranks, runtime.monitor
@@ -72,7 +80,7 @@ def train_adapter(
     task, validation = stored.data.task, stored.data.validation
     with ExitStack() as held:
         held.enter_context(stored.until_done(private=settings.data is not None))
-        chosen = chosen.for_task(task)
+        chosen = (named or _default_method(settings.preset, task, monitor)).for_task(task)
         rate = resolve_learning_rates(options, task, [chosen])[chosen.base_name]
         folder = (
             default_folder(settings, rate, f"{chosen.name}-seed{seed}")

@@ -19,7 +19,7 @@ from peft_struct.training.methods import METHODS
     metavar="A,B,...",
     help=f"Any of {', '.join(METHODS)}, or a peft config's JSON file, each also as "
     "METHOD+retrieval; or all.  [default: none,lora,pass-tuning; for caps, full; for generation also "
-    "copy,nearest]",
+    "copy,nearest and, outside the papers' presets, lora+retrieval]",
 )
 @click.option("--seeds", type=POSITIVE, metavar="N", default=1, help="Run each method with seeds 0 to N-1.")
 @click.option("--tune", is_flag=True, help="Search for each method's learning rate on validation rows.")

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     "--method",
     help=f"One of {', '.join(name for name, each in METHODS.items() if each.trains != 'no model')}, "
     "or a peft config's JSON file, each also as METHOD+retrieval.  "
-    "[default: pass-tuning-plus; for caps, full]",
+    "[default: lora+retrieval for generation, else pass-tuning-plus; for paper, always that; for caps, full]",
 )
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), metavar="N", default=0, help="The random seed.")
 def command(method: str | None, seed: int, out: str | None, quiet: bool, **given: Any) -> None:

@@ -1,4 +1,4 @@
-"""SnippetActivations what the commands wrote."""
+"""Reading what the commands wrote."""
 
 import json
 

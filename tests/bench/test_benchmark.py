@@ -293,7 +293,9 @@ def test_the_bare_command_runs_plbart_from_the_hub_cache(cli, assets, tmp_path, 
         "uclanlp/plbart-base",
         "summarize:stdlib",
     )
-    assert list(runs(folder)) == [(name, 0) for name in ("copy", "nearest", "none", "lora", "pass-tuning")]
+    assert list(runs(folder)) == [
+        (name, 0) for name in ("copy", "nearest", "none", "lora", "lora+retrieval", "pass-tuning")
+    ]
     assert "pass-tuning" in result.stdout
 
 

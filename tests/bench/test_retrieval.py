@@ -215,6 +215,27 @@ def test_rows_that_training_never_reaches_count_as_data_but_stop_nothing(cli, sh
     assert not (tmp_path / "adapter").exists()
 
 
+@pytest.mark.parametrize(
+    ("kind", "options", "method"),
+    [
+        ("generation", (), "lora+retrieval"),
+        ("generation", ("--preset", "paper"), "pass-tuning-plus"),
+        ("pair", (), "pass-tuning-plus"),
+    ],
+)
+def test_train_says_which_method_it_chose(cli, short, tables, tmp_path, kind, options, method):
+    """The adapter lies among the data, and a second call finds it and its index unchanged."""
+    data = shutil.copytree(tables[kind], tmp_path / "data")
+    command = "train", *short, "--data", data, *options, "--out", data / "adapter"
+    status = int(kind == "pair")  # three steps teach a head nothing
+    assert cli(*command, status=status).stderr.count(f"Training {method}, ") == 1
+    assert json.loads((data / "adapter" / "peft_struct.json").read_text())["method"] == method
+    assert (data / "adapter-index.parquet").exists() == method.endswith("+retrieval")
+    before = snapshot(data)
+    assert "default for" not in cli(*command, "--method", method, status=status).stderr
+    assert snapshot(data) == before
+
+
 def test_a_users_config_takes_retrieval_too(tmp_path):
     path = write(tmp_path / "mine.json", '{"peft_type": "LORA", "r": 2}')
     [method] = resolve_methods([f"{path}+retrieval"])

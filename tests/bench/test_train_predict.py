@@ -24,7 +24,8 @@ def answers(result):
 @pytest.fixture(scope="module")
 def adapter(cli, short, tmp_path_factory):
     folder = tmp_path_factory.mktemp("train") / "mon adaptateur"
-    assert f"Wrote the adapter to {folder}" in cli("train", *short, "--out", folder).stdout
+    result = cli("train", *short, "--method", "pass-tuning-plus", "--out", folder)
+    assert f"Wrote the adapter to {folder}" in result.stdout
     return folder
 
 
@@ -40,7 +41,7 @@ def test_train_writes_a_stock_adapter(adapter):
 
 def test_train_again_keeps_the_adapter_and_other_settings_are_refused(cli, short, adapter):
     before = snapshot(adapter)
-    cli("train", *short, "--out", adapter)
+    cli("train", *short, "--method", "pass-tuning-plus", "--out", adapter)
     assert (
         "method was pass-tuning-plus, now lora"
         in cli("train", *short, "--method", "lora", "--out", adapter, status=1).stderr
