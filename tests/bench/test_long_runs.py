@@ -199,7 +199,7 @@ def test_two_ranks_match_one_and_survive_a_failure_on_one(cli, short, tiny, tmp_
     # Five rows do not divide among two ranks, and nor do seven test rows in batches of five.
     command = ("bench", *short, "--backbone", tiny("bart", init_std=0.3), "--batch-size", 5, "--beams", 6)
     one, two = tmp_path / "one", tmp_path / "two"
-    cli(*command, "--methods", "lora,pass-tuning", "--out", one)
+    cli(*command, "--methods", "lora+retrieval,pass-tuning", "--out", one)
 
     (tmp_path / "main.py").write_text(FAULTY_RANK)
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -215,7 +215,7 @@ def test_two_ranks_match_one_and_survive_a_failure_on_one(cli, short, tiny, tmp_
         tmp_path / "main.py",
         *command,
         "--methods",
-        "bitfit,lora,pass-tuning",
+        "bitfit,lora+retrieval,pass-tuning",
         "--out",
         two,
     )
@@ -226,13 +226,15 @@ def test_two_ranks_match_one_and_survive_a_failure_on_one(cli, short, tiny, tmp_
         text=True,
         timeout=900,
     )
-    assert launched.returncode and "1 of 3 runs failed" in launched.stderr, launched.stderr
+    assert launched.returncode and "1 of 4 runs failed" in launched.stderr, launched.stderr
     assert launched.stdout.count("Wrote results.json") == 1
     assert results(two)["hardware"]["ranks"] == 2
     assert runs(two)["bitfit", 0]["error"] == "MemoryError: on the second rank"
     for method in ("lora", "pass-tuning"):
         assert_trained_alike(two, one, method)
         assert len(predictions(two / f"{method}-seed0")) == 7
+    assert runs(two)["lora+retrieval", 0]["guidance"] == runs(one)["lora+retrieval", 0]["guidance"]
+    assert predictions(two / "lora+retrieval-seed0") == predictions(one / "lora+retrieval-seed0")
 
 
 def test_several_gpus_without_a_launcher_are_not_data_parallel(tmp_path):

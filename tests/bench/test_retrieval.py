@@ -175,6 +175,14 @@ def test_bench_shares_the_adapter_and_scores_the_rows_without_a_near_duplicate(c
     assert cli(*command).stderr.count("finished earlier") == 4
 
 
+def test_a_rate_is_searched_once_for_a_method_and_its_retrieval(cli, short, tmp_path, no_report):
+    cli("bench", *short, "--methods", "lora+retrieval", "--tune", "--out", tmp_path)
+    results = json.loads((tmp_path / "results.json").read_text())
+    [chosen] = (trial["learning_rate"] for trial in results["tuning"] if trial["chosen"])
+    assert {trial["method"] for trial in results["tuning"]} == {"lora"}
+    assert [run["learning_rate"] for run in results["runs"]] == [chosen, chosen]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
