@@ -101,6 +101,8 @@ def test_rows_are_added_and_removed_without_training(cli, options, adapter, tmp_
     )
     edited = index.read_bytes()
     cli("index", adapter, "--remove", "More.csv", "--add", tmp_path / "absent.csv", status=1)
+    empty = write(tmp_path / "empty.csv", "source,target\n")
+    assert "empty.csv: no rows" in cli("index", adapter, "--add", empty, status=1).stderr
     assert (
         "adapter's folder" in cli("index", adapter, "--add", table, "--index", adapter / "i", status=1).stderr
     )

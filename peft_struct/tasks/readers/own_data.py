@@ -101,6 +101,8 @@ def read_answered(
 ) -> list[Example]:
     """All the rows of a table of sources and targets. `trained` is as for `trained_columns`."""
     found = load_table(table, [*trained.values(), *candidate_names(chosen, task)])
+    if not found.rows:
+        raise InputError(f"{table}: no rows")
     named = with_task_columns({**trained_columns(found.header, trained), **chosen}, task, found.header)
     located = _examples(found, "train", task.behaviour, _choose_columns(found.header, task.behaviour, named))
     return [replace(row, origin=origin_of(where)) for where, row in located]
