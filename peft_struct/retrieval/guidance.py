@@ -11,6 +11,7 @@ from peft_struct.retrieval.neighbours import Neighbour, Neighbours, answers_of
 
 BONUSES = (5.0, 10.0)
 _THRESHOLDS = 20  # that are tried, at even steps through the validation rows
+_LEAST = 0.25  # a row that is less similar is no close neighbour, whatever a few validation rows suggest
 _NEVER = 2.0  # above any similarity
 
 
@@ -54,7 +55,7 @@ def fit_guidance(
     """
     similarities = np.array([each.similarity if each else -1 for each in neighbours])
     order = np.argsort(-similarities, kind="stable")
-    ranked = similarities[order][similarities[order] >= 0]
+    ranked = similarities[order][similarities[order] >= _LEAST]
     thresholds = [
         _NEVER,
         *dict.fromkeys(each[-1] for each in np.array_split(ranked, _THRESHOLDS) if len(each)),

@@ -123,6 +123,12 @@ def test_thresholds_reach_just_as_far_as_they_help():
     assert fitted("++++++----", "++++------", "+++-------") == Guidance()
 
 
+def test_a_far_neighbour_is_only_a_draft_even_if_it_was_right_on_validation_rows():
+    guidance = fitted("----------", "++++++++++", "++++++++++")
+    uses = [guidance.use(Neighbour("", "", similarity)) for similarity in (0.3, 0.2)]
+    assert uses == ["answer", "draft"]
+
+
 def test_a_link_to_a_file_is_that_file(index, tmp_path):
     (tmp_path / "link.java").symlink_to(tmp_path / "a" / "box.java")
     assert index.nearest(ROWS[0][0], f"{tmp_path}/link.java:3").name == "b/box.java:3"
