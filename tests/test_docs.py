@@ -112,7 +112,8 @@ def test_the_python_examples_run(page, project):
 def test_the_commands_run(page, project):
     """One that needs a public data set is only parsed."""
     for words, text in commands(page):
-        program, arguments = PROGRAMS[words[0]], words[1:]
+        program = PROGRAMS[words[0]]
+        arguments = ["my-repository" if word.startswith("$(") else word for word in words[1:]]
         if (
             needs_the_hub(words)
             or any(word.startswith("CodeXGLUE/") for word in words)

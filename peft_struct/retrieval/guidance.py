@@ -61,6 +61,9 @@ def fit_guidance(
         *dict.fromkeys(each[-1] for each in np.array_split(ranked, _THRESHOLDS) if len(each)),
     ]
     counts = [int((ranked >= threshold).sum()) for threshold in thresholds]
+    if (found := int((similarities >= 0).sum())) > len(ranked):
+        # Where even far neighbours help, all close ones are followed.
+        thresholds, counts = [*thresholds, _LEAST], [*counts, found]
 
     def totals(outputs: Sequence[str]) -> list[np.ndarray]:
         """For each metric, the statistics of the rows from each threshold on, and last those of all."""

@@ -210,7 +210,8 @@ def test_tuning_gives_each_method_the_same_search_on_validation_rows(
     scored = []
 
     def second_is_best(task, outputs, examples):
-        scored.append(len(examples))
+        if len(examples) >= 5:  # fewer are the test rows without a near-duplicate
+            scored.append(len(examples))
         return dict.fromkeys(task.metrics, 9.0 if len(scored) % 5 == 2 else 1.0)
 
     monkeypatch.setattr("peft_struct.bench.runner.score_values", second_is_best)

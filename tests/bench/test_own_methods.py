@@ -84,7 +84,7 @@ def test_a_file_gets_the_same_search_and_resume_and_a_changed_one_is_another_met
 
 
 def test_a_saved_adapters_config_serves_another_backbone(cli, short, tiny, tmp_path):
-    cli("train", *short, "--out", tmp_path / "first")
+    cli("train", *short, "--method", "pass-tuning-plus", "--out", tmp_path / "first")
     cli(
         "train",
         *short,

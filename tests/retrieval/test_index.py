@@ -125,7 +125,7 @@ def test_thresholds_reach_just_as_far_as_they_help():
 
 def test_a_far_neighbour_is_only_a_draft_even_if_it_was_right_on_validation_rows():
     guidance = fitted("----------", "++++++++++", "++++++++++")
-    uses = [guidance.use(Neighbour("", "", similarity)) for similarity in (0.3, 0.2)]
+    uses = [guidance.use(Neighbour("", "", similarity)) for similarity in (0.25, 0.24)]
     assert uses == ["answer", "draft"]
 
 
