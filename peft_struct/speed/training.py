@@ -11,6 +11,7 @@ from peft_struct.backbones.families import ModelLayout
 from peft_struct.backbones.roberta_seq2seq import TiedHead
 from peft_struct.errors import InputError
 from peft_struct.methods.upstream import wrap_forward
+from peft_struct.speed.activations import fused_relu, fused_tanh_gelu
 from peft_struct.speed.allocator import keep_few_kernels, keep_freed_memory
 from peft_struct.speed.logits import deferred_logits
 from peft_struct.speed.lora import fused_lora
@@ -20,6 +21,12 @@ from peft_struct.speed.unpadded import leave_out_padding, run_layer
 Model = TypeVar("Model", bound=nn.Module)
 
 _RMS_NORMS = ("T5LayerNorm", "LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+# By the name of a class in transformers.
+_FUSED: dict[str, Any] = {
+    **dict.fromkeys(_RMS_NORMS, fused_norm),
+    "T5DenseActDense": fused_relu,
+    "NewGELUActivation": fused_tanh_gelu,
+}
 
 
 def speed_up(model: Model) -> Model:
@@ -43,8 +50,9 @@ def speed_up(model: Model) -> Model:
             wrap_forward(module, deferred_logits)
         elif isinstance(module, GradientCheckpointingLayer):
             wrap_forward(module, run_layer)
-            for norm in (each for each in module.modules() if type(each).__name__ in _RMS_NORMS):
-                wrap_forward(norm, fused_norm)
+            for part in module.modules():
+                if type(part).__module__.startswith("transformers.") and type(part).__name__ in _FUSED:
+                    wrap_forward(part, _FUSED[type(part).__name__])
     backbone: Any = next((each for each in model.modules() if isinstance(each, PreTrainedModel)), None)
     if backbone is not None:
         if type(backbone.get_output_embeddings()) is nn.Linear:

@@ -16,6 +16,7 @@ from peft_struct.methods.host import HostCopies
 from peft_struct.methods.pass_tuning.exemplar import Exemplar
 from peft_struct.methods.upstream import enable_checkpointing
 from peft_struct.speed import logits
+from peft_struct.speed.kernels import CpuKernels
 from tests.methods.models import (
     CLASSIFIERS,
     DEVICE,
@@ -422,3 +423,45 @@ def test_a_loss_that_reads_padding_is_an_error_with_a_way_out(case, field):
     with pytest.raises(RuntimeError, match=r"padding.*output_hidden_states"):
         step(speed_up(copy.deepcopy(plain)), inputs, unmasked)
     assert_same(plain, inputs | {"output_hidden_states": True}, loss_of=unmasked)
+
+
+def operations(loss):
+    """The names of the nodes in its graph."""
+    seen, waiting = set(), [loss.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += (following for following, _ in node.next_functions)
+    return {node.name() for node in seen}
+
+
+def test_the_long_spelling_of_gelu_becomes_one_operation():
+    plain = adapted(*T5, "lora", backbone(*T5, feed_forward_proj="gated-gelu"))
+    inputs = ragged(plain, T5[1])
+    ours, theirs = (operations(each.train()(**inputs).loss) for each in (assert_same(plain, inputs), plain))
+    assert "GeluBackward0" in ours - theirs
+    assert "TanhBackward0" in theirs - ours
+
+
+def test_t5s_relu_is_fused_with_its_dropout_unless_that_is_watched_or_off():
+    plain = backbone(*T5, dropout_rate=0.25).train()
+    fast, states = speed_up(copy.deepcopy(plain)), torch.randn(3, 5, plain.config.d_model, device=DEVICE)
+
+    def run(model):
+        torch.manual_seed(0)
+        inputs = states.clone().requires_grad_()
+        with CpuKernels():
+            found = model.encoder.block[0].layer[1].DenseReluDense(inputs)
+        return (
+            "_ReluDropoutBackward" in operations(found),
+            found,
+            torch.autograd.grad(found.sin().sum(), inputs),
+        )
+
+    torch.testing.assert_close(run(fast), (True, *run(plain)[1:]))
+    ours, theirs = (each.encoder.block[0].layer[1].DenseReluDense for each in (fast, plain))
+    with ours.act.register_forward_hook(lambda *_: None):
+        torch.testing.assert_close(run(fast), run(plain))
+    ours.dropout.eval()
+    theirs.dropout.eval()
+    torch.testing.assert_close(run(fast), run(plain))
