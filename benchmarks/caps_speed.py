@@ -2,26 +2,39 @@
 
 python benchmarks/caps_speed.py BACKBONE SOURCE... [--steps 7] [--batch-size 4] [--max-length 256]
 
-Each side runs in a new process. The first step is not timed.
+Each side has its own process, and they take turns at each step. The first step is not timed.
 """
 
 import argparse
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Callable
+from functools import partial
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
+
+from turns import Clock, in_turns
 
 from caps_pretrain.corpus import build_corpus
 from caps_pretrain.training.run import pretrain
 from peft_struct import speed_up
+from peft_struct.training.trainer import ResumableTrainer
 
 
-def seconds(corpus: str, options: dict, fast: bool) -> float:
+def seconds(corpus: str, options: dict, fast: bool, make_clock: Callable[[], Clock]) -> float:
+    """Those of a mean step."""
+    clock, run = make_clock(), ResumableTrainer.run
+
+    def timed(trainer: ResumableTrainer) -> object:
+        trainer.add_callback(clock)
+        return run(trainer)
+
     with (
         TemporaryDirectory() as out,
         patch("peft_struct.training.trainer.speed_up", speed_up if fast else id),
+        patch.object(ResumableTrainer, "run", timed),
     ):
-        return pretrain(corpus, out, eval_rows=0, quiet=True, **options)["train_seconds"]
+        pretrain(corpus, out, eval_rows=0, checkpoint_seconds=10**6, quiet=True, **options)
+    return fmean(clock.seconds[1:])
 
 
 def main() -> None:
@@ -30,12 +43,10 @@ def main() -> None:
     parser.add_argument("sources", nargs="+")
     for name, default in (("--steps", 7), ("--batch-size", 4), ("--max-length", 256)):
         parser.add_argument(name, type=int, default=default)
-    options, times = vars(parser.parse_args()), []
+    options = vars(parser.parse_args())
     with TemporaryDirectory() as corpus:
         build_corpus(options.pop("sources"), corpus, quiet=True)
-        for fast in (False, True):
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                times.append(pool.submit(seconds, corpus, options, fast).result() / (options["steps"] - 1))
+        times = in_turns(partial(seconds, corpus, options), (False, True), options["steps"])
     print(
         f"A step takes {times[0]:.1f} s, and {times[1]:.1f} s with speed_up: {times[0] / times[1]:.2f} times"
     )

@@ -11,11 +11,8 @@ products on real tokens alone, at this machine's best rate for a large product.
 """
 
 import argparse
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -23,6 +20,7 @@ import numpy as np
 import torch
 import transformers
 from peft import get_peft_model
+from turns import Clock, in_turns, now
 
 from peft_struct import load_backbone, speed_up
 from peft_struct.backbones.codec import Codec
@@ -52,27 +50,6 @@ class Result(NamedTuple):
     first_step: float
     bytes: int
     operations: float
-
-
-class Clock(transformers.TrainerCallback):
-    """Times each step, and between two lets every other side take one."""
-
-    def __init__(self, own: Any, following: Any) -> None:
-        self.seconds: list[float] = []
-        self._own, self._following = own, following
-        self._start = now()
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.seconds.append(now() - self._start)
-        self._following.release()
-        self._own.acquire()
-        self._start = now()
-
-
-def now() -> float:
-    if DEVICE.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def prepare(options: argparse.Namespace, side: Side) -> tuple[Any, Any, list[list[Row]], float]:
@@ -130,16 +107,6 @@ def frozen_operations(model: Any, rows: list[Row]) -> float:
     return 4 * total
 
 
-def measure(options: argparse.Namespace, side: Side, own: Any, following: Any) -> Result:
-    """It works only while it holds the semaphore `own`, and then passes the turn to `following`."""
-    own.acquire()
-    try:
-        return train(options, side, partial(Clock, own, following))
-    finally:
-        for _ in range(options.steps + 2):  # so that no side waits for one that has failed
-            following.release()
-
-
 def train(options: argparse.Namespace, side: Side, make_clock: Callable[[], Clock]) -> Result:
     model, collate, batches, operations = prepare(options, side)
     weights = sum(each.clone().nbytes for each in model.parameters())  # reading maps them in
@@ -186,11 +153,8 @@ def main() -> None:
         else [Side("lora", False, each, "bfloat16") for each in ("sdpa", "eager")]
     )
     ours = [Side(method, True) for method in options.methods]
-    sides, context = [*stock, *ours], get_context("spawn")
-    with context.Manager() as manager, ProcessPoolExecutor(len(sides), context) as pool:
-        turns = [manager.Semaphore(side == sides[0]) for side in sides]
-        found = pool.map(partial(measure, options), sides, turns, [*turns[1:], turns[0]])
-        results = dict(zip(sides, found, strict=True))
+    sides = [*stock, *ours]
+    results = dict(zip(sides, in_turns(partial(train, options), sides, options.steps + 1), strict=True))
     fastest, smallest = (min(getattr(results[side], name) for side in stock) for name in ("seconds", "bytes"))
     rate = max(map(best_rate, (512, 1024, 16384)))
     print(f"{options.backbone}, {options.task}, {DEVICE}; best rate {rate / 1e9:.0f} GFLOP/s")
