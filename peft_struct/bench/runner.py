@@ -214,7 +214,9 @@ class Runner:
 
         def work() -> Entry:
             run = self._open(method, 0, rate, f"{tuning_folder(method)}/{rate!r}")
-            run.train()
+            greedy = run.train().get("validation_metrics") or {}
+            if self._experiment.settings.beams == 1 and greedy.keys() >= {*self._experiment.task.metrics}:
+                return {"metrics": greedy}
             rows, examples = self._experiment.validation_sample(self._plan.methods[method])
             return {"metrics": self._score(run.evaluator().outputs(rows, self._monitor), examples)}
 

@@ -203,6 +203,7 @@ class Run:
             "protocol": PROTOCOL,
             "steps": steps,
             "best_step": history.best["step"] if steps else None,
+            "validation_metrics": history.best.get("metrics") if steps else None,
             "failure": failure,
             "divergence": history.divergence,
             "peak_memory_bytes": peak,
@@ -293,12 +294,14 @@ class Run:
                 raise DivergedError(
                     f"diverged at step {step}: the validation loss is not finite; lower --learning-rate"
                 )
-            score = score_values(task, values, examples, [headline])[headline]
+            # Text is slow to decode, so `--tune` takes all its scores from here.
+            scores = score_values(task, values, examples, [] if task.behaviour.writes_text else [headline])
+            score = scores[headline]
             self._monitor.note(
                 f"{self._monitor.heading} step {step:,}: validation {headline} {score:.2f}, loss {loss:.3f}"
             )
             failure = task.behaviour.failure(values, score, baseline) if can_judge else None
-            return {"score": score, "loss": loss, "failure": failure}
+            return {"score": score, "loss": loss, "failure": failure, "metrics": scores}
 
         return Job(
             kind=task.behaviour,

@@ -215,7 +215,7 @@ def test_tuning_gives_each_method_the_same_search_on_validation_rows(
         return dict.fromkeys(task.metrics, 9.0 if len(scored) % 5 == 2 else 1.0)
 
     monkeypatch.setattr("peft_struct.bench.runner.score_values", second_is_best)
-    tuned, plain = tmp_path / "tuned", tmp_path / "plain"
+    tuned, plain, short = tmp_path / "tuned", tmp_path / "plain", (*short, "--beams", 2)
     cli("bench", *short, "--methods", "lora,bitfit,none", "--learning-rate", 0.03, "--tune", "--out", tuned)
     assert scored == [5, 5, 5, 5, 7, 5, 5, 5, 5, 7, 7]
     assert [
@@ -227,6 +227,18 @@ def test_tuning_gives_each_method_the_same_search_on_validation_rows(
     scored.clear()
     cli("bench", *short, "--methods", "lora", "--learning-rate", 0.01, "--out", plain)
     assert outcome(tuned)["lora", 0] == outcome(plain)["lora", 0]
+
+
+def test_a_greedy_trial_takes_the_scores_of_its_best_step(cli, short, tmp_path, no_report, monkeypatch):
+    scores = iter([1.0, 5.0, 2.0] + [3.0] * 6)
+    monkeypatch.setattr(
+        "peft_struct.training.run.score_values", lambda task, *_: dict.fromkeys(task.metrics, next(scores))
+    )
+    cli("bench", *short, "--methods", "lora", "--eval-every", 1, "--tune", "--out", tmp_path / "out")
+    found = results(tmp_path / "out")
+    expected = [dict.fromkeys(found["task"]["metrics"], score) for score in (5.0, 3.0, 3.0)]
+    assert [trial["metrics"] for trial in found["tuning"]] == expected
+    assert found["runs"][0]["validation_metrics"] == expected[0]
 
 
 @pytest.mark.parametrize(("unwritable", "status"), [(3, 0), (13, 1)])
