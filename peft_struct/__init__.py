@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from peft_struct.decoding.greedy import draft_decoding as draft_decoding
     from peft_struct.errors import InputError as InputError
     from peft_struct.graph import build_graph as build_graph
+    from peft_struct.inference.findings import sarif as sarif
     from peft_struct.inference.indexes import edit_index as edit_index
     from peft_struct.inference.own_model import with_retrieval as with_retrieval
     from peft_struct.inference.predictor import Prediction as Prediction
@@ -57,6 +58,7 @@ _HOMES = {
     "predict": "bench.prediction",
     "run_benchmark": "bench.benchmark",
     "run_grid": "bench.grid",
+    "sarif": "inference.findings",
     "speed_up": "speed.training",
     "train_adapter": "bench.training",
     "with_retrieval": "inference.own_model",

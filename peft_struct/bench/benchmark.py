@@ -54,7 +54,7 @@ def run_benchmark(
     ranks = runtime.ranks
     settings, stored = ranks.each(lambda: load_rows(options, runtime))
     with ExitStack() as held:
-        held.enter_context(stored.until_done(private=settings.data is not None))
+        held.enter_context(stored.until_done(private=settings.data is not None or options.fixes is not None))
         plan = ranks.each(lambda: make_plan(options, settings, stored.data.task, methods, seeds, tune, out))
         first_seed = next((seed for method, seed in plan.runs if (method, seed) not in plan.finished), 0)
         experiment = ranks.each(

@@ -59,6 +59,7 @@ def _request(options: Options, needs_test: bool) -> DataRequest:
         needs_test,
         preset.collapses,
         is_budgeted=options.limit is None,
+        fixes=options.fixes,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from peft_struct.inference.predictor import Prediction, load_predictor
 from peft_struct.tasks.inputs import iter_inputs
+from peft_struct.tasks.kinds.locating import MISUSED
 from peft_struct.tasks.readers.columns import Columns
 from peft_struct.training.adapter import Card
 from peft_struct.training.evaluation import output_notes
@@ -52,7 +53,13 @@ def iter_predictions(
     counts: Counter[str] = Counter()
     for item in load_predictor(adapter, **loading).stream(chain(first, items)):
         counts.update(rows=1, cut=item.cut, unfinished=item.unfinished, empty=item.prediction == "")
+        counts.update(checked=item.found is not None, reported=item.prediction == MISUSED)
         runtime.monitor.note_now_and_then(f"predicted {counts['rows']:,}")
         yield item
+    if card.task.behaviour.locates:
+        notes.append(
+            f"Of {counts['rows']:,} functions, {counts['checked']:,} have a choice of variables, "
+            f"and {counts['reported']:,} pass the threshold."
+        )
     for note in (*notes, *output_notes(card.task, counts["rows"], counts)):
         runtime.monitor.note(note)

@@ -28,7 +28,7 @@ class Options:
 
     Attributes:
         backbone: An alias, a Hub id or a folder.
-        task, data, columns, language, target_language, labels, max_chars: As for `load_task`.
+        task, data, columns, language, target_language, labels, max_chars, fixes: As for `load_task`.
         limit: The most rows in each split.
         eval_limit: The same for validation and test; 0 is every row.
         preset: `quick`, `standard`, `paper` or `caps`.
@@ -55,6 +55,7 @@ class Options:
     language: str | None = None
     target_language: str | None = None
     labels: Sequence[str] | str | None = None
+    fixes: str | Path | None = None
     limit: int | None = None
     eval_limit: int | None = None
     max_chars: int | None = None

@@ -13,6 +13,7 @@ from peft_struct.progress import Monitor
 from peft_struct.retrieval.neighbours import answers_of
 from peft_struct.storage import claim, require_ours
 from peft_struct.tasks import Task
+from peft_struct.tasks.catalog import LOCATE_TASK
 from peft_struct.training.adapter import CARD
 from peft_struct.training.beams import validation_outputs
 from peft_struct.training.evaluation import count_outputs, output_notes, score_values
@@ -22,6 +23,7 @@ from peft_struct.training.methods import Method, resolve_methods
 from peft_struct.training.run import Run
 
 VALIDATION_ROWS = 200
+LOCATING_ROWS = 4000  # a threshold for 1% false alarms rests on the highest 20 of their clean half
 
 
 class Scores(dict[str, float]):
@@ -66,7 +68,8 @@ def train_adapter(
     """
     options = replace(options, preset=options.preset or "standard")
     if options.eval_limit is None:
-        options = replace(options, eval_limit=min(VALIDATION_ROWS, options.limit or VALIDATION_ROWS))
+        most = LOCATING_ROWS if (options.task or "").strip().lower() == LOCATE_TASK else VALIDATION_ROWS
+        options = replace(options, eval_limit=min(most, options.limit or most))
     named = resolve_methods([method])[0] if method else None
     if named and named.trains == "no model":
         raise InputError(
@@ -79,7 +82,7 @@ def train_adapter(
     settings, stored = ranks.each(lambda: load_rows(options, runtime, needs_test=False))
     task, validation = stored.data.task, stored.data.validation
     with ExitStack() as held:
-        held.enter_context(stored.until_done(private=settings.data is not None))
+        held.enter_context(stored.until_done(private=settings.data is not None or options.fixes is not None))
         chosen = (named or _default_method(settings.preset, task, monitor)).for_task(task)
         rate = resolve_learning_rates(options, task, [chosen])[chosen.base_name]
         folder = (

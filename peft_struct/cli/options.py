@@ -81,8 +81,8 @@ def training_options(
             "--task",
             multiple=repeatable,
             help="summarize:LANGUAGE, translate:java-cs, translate:cs-java, refine:small, "
-            "refine:medium, concode, defect, clone or varmisuse; for your own data, generation, "
-            "classification, pair, regression or multilabel.  "
+            "refine:medium, concode, defect, clone, varmisuse or varmisuse:locate; for your own data, "
+            "generation, classification, pair, regression or multilabel.  "
             "[default: read off --data, else summarize:stdlib]",
         ),
         click.option(
@@ -91,6 +91,7 @@ def training_options(
             help="A folder in CodeXGLUE's layout, a table, a folder of tables, or a folder of source code.  "
             "[default: the Hub]",
         ),
+        click.option("--fixes", metavar="TABLE", help="For varmisuse:locate: real fixes to train on too."),
         columns,
         click.option("--language", help="The programming language of your own sources."),
         click.option("--target-language", help="The programming language of your own targets."),

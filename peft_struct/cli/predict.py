@@ -1,6 +1,7 @@
 """`peft-struct predict`"""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,13 @@ from peft_struct.tasks.inputs import READINGS
 @click.option(
     "--format",
     "layout",
-    type=click.Choice(["jsonl", "text"], case_sensitive=False),
+    type=click.Choice(["jsonl", "text", "sarif"], case_sensitive=False),
     default="jsonl",
-    help="jsonl names each input; text is one line an input, with ␊ for a line break, as `score` reads it.",
+    help="jsonl names each input; text is one line an input, with ␊ for a line break, as `score` reads it. "
+    "For varmisuse:locate, text is path:line:column: message, and there is also sarif.",
+)
+@click.option(
+    "--all", "everything", is_flag=True, help="For varmisuse:locate: also what is below the threshold."
 )
 @config
 @options.columns
@@ -43,7 +48,7 @@ from peft_struct.tasks.inputs import READINGS
 )
 @click.option("--force", is_flag=True, help="Use an adapter although its training failed.")
 @options.quiet
-def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:
+def command(adapter: str, inputs: str, layout: str, everything: bool, **given: Any) -> None:
     """Apply the adapter in the folder ADAPTER to INPUTS.
 
     INPUTS is a table, a source file, a folder of source code, a file with one input a line, or - for
@@ -52,16 +57,25 @@ def command(adapter: str, inputs: str, layout: str, **given: Any) -> None:
     with options.launched() as prints:
         from peft_struct.bench.prediction import iter_predictions
         from peft_struct.data.answer_lines import answer_lines
+        from peft_struct.inference.findings import finding_line, findings, sarif
         from peft_struct.training.adapter import Card
 
         predictions, kind = (
             iter_predictions(adapter, inputs, **given),
             Card.read(Path(adapter)).task.behaviour,
         )
-        if layout == "text":
-            lines = answer_lines(kind.as_text(item.prediction) for item in predictions)
+        if not kind.locates and (everything or layout == "sarif"):
+            raise click.UsageError("--all and --format sarif are for an adapter of varmisuse:locate")
+        shown = findings(predictions, everything) if kind.locates else predictions
+        lines: Iterable[str]
+        if layout == "sarif":
+            lines = [json.dumps(sarif(shown, everything), indent=2)]
+        elif layout == "text" and kind.locates:
+            lines = map(finding_line, shown)
+        elif layout == "text":
+            lines = answer_lines(kind.as_text(item.prediction) for item in shown)
         else:
-            records = (asdict(item).items() for item in predictions)
+            records = (asdict(item).items() for item in shown)
             lines = (json.dumps({key: value for key, value in each if value is not None}) for each in records)
         for line in lines:
             if prints:

@@ -87,7 +87,12 @@ def _definition(tree: SyntaxTree, node: int) -> int | None:
 
 def find_functions(code: str, language: str) -> Iterator[SourceFunction]:
     """The named functions that have a body, at the left margin. One nested in another is part of it."""
-    tree = parse(code, language)
+    return (function for *_, function in functions_of(parse(code, language)))
+
+
+def functions_of(tree: SyntaxTree) -> Iterator[tuple[int, int, SourceFunction]]:
+    """`find_functions`, each after its first node and the byte at which it ends."""
+    language = tree.language
     comments = {} if language == "python" else _comments_by_last_line(tree)
     covered = 0
     for node in range(len(tree)):
@@ -103,9 +108,8 @@ def find_functions(code: str, language: str) -> Iterator[SourceFunction]:
         start = tree.starts[whole]
         opening = tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start]
         margin = opening[: len(opening) - len(opening.lstrip())]
-        yield SourceFunction(
-            line, tree.source[start:covered].replace(b"\n" + margin, b"\n").decode(), documentation
-        )
+        code = tree.source[start:covered].replace(b"\n" + margin, b"\n").decode()
+        yield whole, covered, SourceFunction(line, code, documentation)
 
 
 def dedent(code: str, language: str) -> str:
@@ -128,11 +132,17 @@ def strip_documentation(code: str, language: str) -> str:
 
 def strip_and_check(code: str, language: str) -> tuple[str, bool]:
     """`strip_documentation`, and whether `code` parses. If it does, so does the result."""
+    pieces, parses = without_cuts(code, language)
+    text = "".join(text for _, text in pieces)
+    return dedent("\n".join(line.rstrip() for line in text.split("\n") if line.strip()), language), parses
+
+
+def without_cuts(code: str, language: str) -> tuple[list[tuple[int, str]], bool]:
+    """What is left between its comments and docstrings, each after its first byte; and whether it parses."""
     source, cuts, parses = documentation_cuts(code, language)
     pieces, position = [], 0
     for start, end, filler in cuts:
         if start >= position:
-            pieces += [source[position:start], filler]
+            pieces.append((position, (source[position:start] + filler).decode()))
             position = end
-    text = b"".join([*pieces, source[position:]]).decode()
-    return dedent("\n".join(line.rstrip() for line in text.split("\n") if line.strip()), language), parses
+    return [*pieces, (position, source[position:].decode())], parses

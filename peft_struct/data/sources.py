@@ -1,11 +1,12 @@
 """A folder of source code: its files, as git would list them, and their functions."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
@@ -19,6 +20,7 @@ from peft_struct.progress import Monitor
 MAX_FILE_BYTES = 1_000_000
 SKIPPED = "Skipped "
 _INSTALLED = {"node_modules", "site-packages"}
+Finder = Callable[[str, str], Iterator[Any]]  # `find_functions`, or one whose functions have more
 _Rules = list[tuple[Path, GitIgnoreSpec]]
 
 
@@ -89,9 +91,9 @@ def read_source(path: Path, language: str, name: str | Path, limit: int = MAX_FI
     return code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def functions_in(code: str, language: str, name: str | Path) -> list[SourceFunction]:
+def functions_in(code: str, language: str, name: str | Path, find: Finder = find_functions) -> list[Any]:
     try:
-        return list(find_functions(code, language))
+        return list(find(code, language))
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
@@ -115,10 +117,12 @@ def count_kinds(kinds: Iterable[str]) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in Counter(kinds).most_common())
 
 
-def _file_functions(folder: Path, language: str, stripped: bool, file: Path) -> list[SourceFunction] | str:
+def _file_functions(
+    folder: Path, language: str, stripped: bool, find: Finder, file: Path
+) -> list[SourceFunction] | str:
     """A file's functions, or why it cannot be read."""
     try:
-        functions = functions_in(read_source(folder / file, language, file), language, file)
+        functions = functions_in(read_source(folder / file, language, file), language, file, find)
         return (
             [replace(each, code=strip_documentation(each.code, language)) for each in functions]
             if stripped
@@ -137,7 +141,8 @@ def folder_functions(
     notes: list[str],
     monitor: Monitor,
     stripped: bool = False,
-) -> Iterator[tuple[Path, SourceFunction]]:
+    find: Finder = find_functions,
+) -> Iterator[tuple[Path, Any]]:
     """The functions of the files in `language`. `notes` gets the others, and the unreadable ones.
 
     `stripped` functions come without their docstrings and comments.
@@ -146,7 +151,7 @@ def folder_functions(
         notes.append(f"Only {language} was read. Files passed over: {others}.")
     failures, files = [], [file for file, kind in kinds.items() if kind == language]
     read = map_items(
-        partial(_file_functions, folder, language, stripped), files, monitor, "reading files", weight=32
+        partial(_file_functions, folder, language, stripped, find), files, monitor, "reading files", weight=32
     )
     for functions, file in zip(read, files, strict=True):
         if isinstance(functions, str):
@@ -159,8 +164,13 @@ def folder_functions(
 
 
 def language_functions(
-    folder: Path, language: str | None, notes: list[str], monitor: Monitor, stripped: bool
-) -> tuple[str, Iterator[tuple[Path, SourceFunction]]]:
+    folder: Path,
+    language: str | None,
+    notes: list[str],
+    monitor: Monitor,
+    stripped: bool,
+    find: Finder = find_functions,
+) -> tuple[str, Iterator[tuple[Path, Any]]]:
     """A language, by default the one that most of the folder's code is in, and the functions in it."""
     kinds = file_kinds(folder, headers_are_c=language == "c")
     counts = Counter(kind for kind in kinds.values() if kind in LANGUAGES)
@@ -173,4 +183,4 @@ def language_functions(
             f"{folder}: its files are {count_kinds(kinds.values())}, so most would be passed over; "
             f"choose one language with --language, among {', '.join(counts)}"
         )
-    return chosen, folder_functions(folder, kinds, chosen, notes, monitor, stripped)
+    return chosen, folder_functions(folder, kinds, chosen, notes, monitor, stripped, find)

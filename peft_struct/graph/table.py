@@ -65,6 +65,15 @@ def cut(table: np.ndarray, subwords: int) -> np.ndarray:
     return np.concatenate([nodes[kept], edges, links])
 
 
+def window(table: np.ndarray, start: int, stop: int) -> np.ndarray:
+    """The whole graph, linked to these subwords alone, which are counted anew. `cut` keeps all of it."""
+    links = table[:, 0] == LINK
+    table = table[~links | ((start <= table[:, 1]) & (table[:, 1] < stop))]
+    table[table[:, 0] == LINK, 1] -= start
+    table[table[:, 0] == NODE, 2] = -1
+    return table
+
+
 def scramble(table: np.ndarray) -> np.ndarray:
     """The control: the same nodes and as many edges of each kind, but between nodes drawn at random."""
     # RandomState, unlike Generator, promises the same stream in every release.

@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from peft_struct.data.scoped_functions import place_as_written
 from peft_struct.errors import InputError
 from peft_struct.inference.indexes import open_index
 from peft_struct.progress import Monitor
@@ -13,7 +14,8 @@ from peft_struct.retrieval.guidance import Guidance
 from peft_struct.retrieval.index import RetrievalIndex
 from peft_struct.retrieval.neighbours import Neighbour
 from peft_struct.tasks import Input, Task
-from peft_struct.tasks.inputs import prepare_input
+from peft_struct.tasks.collation import Row
+from peft_struct.tasks.inputs import Place, prepare_input
 from peft_struct.training.adapter import Card, load_trained
 from peft_struct.training.evaluation import Evaluator
 from peft_struct.training.methods import METHODS
@@ -33,6 +35,10 @@ class Prediction:
         probability: The model's for its class, or for each of its labels. None for text and scores.
         neighbour, similarity: With retrieval, the name of the row that it drew on, and how near that is.
         used_as: What that row's answer was: the `answer` itself, `steering` for the model, or only a `draft`.
+        line, column, found, suggestion: For `varmisuse:locate`, the top choice, however unlikely: where it
+            is, from 1 and in characters, the name there, and its repair. `prediction` is `misused` if its
+            calibrated `probability` passes the threshold, and else `no bug`.
+        path: The file in which `line` and `column` count. Without one, they count in the text that was given.
     """
 
     name: str
@@ -45,6 +51,11 @@ class Prediction:
     neighbour: str | None = None
     similarity: float | None = None
     used_as: str | None = None
+    path: str | None = None
+    line: int | None = None
+    column: int | None = None
+    found: str | None = None
+    suggestion: str | None = None
 
 
 class Predictor:
@@ -92,10 +103,24 @@ class Predictor:
                     row.neighbour and row.neighbour.name,
                     row.neighbour and row.neighbour.similarity,
                     evaluator.use(row),
+                    **(_located(item, row, output.value) if row.windows and output.value else {}),
                 )
 
     def _neighbour(self, item: Input) -> Neighbour | None:
         return None if self.index is None else self.index.nearest(item.source, item.name)
+
+
+def _located(item: Input, row: Row, choice: tuple[int, str, bool]) -> dict[str, Any]:
+    place, choices = item.place or Place(item.source), row.windows.choices
+    use = next(each for each in choices.uses if choices.start(each) == choice[0])
+    line, column = place_as_written(place.written, choices.tree.language, item.source, choice[0])
+    return {
+        "path": place.path,
+        "line": place.line + line,
+        "column": 1 + column + (place.indents[line] if place.indents else 0),
+        "found": choices.names[use.own].text,
+        "suggestion": choice[1],
+    }
 
 
 def reads_graphs(model: Any) -> bool:
@@ -159,6 +184,7 @@ def load_predictor(
             trained_batch_size=card.settings["batch_size"] // card.settings["accumulation"],
             batch_size=batch_size,
             guidance=card.guidance or Guidance(),
+            calibration=card.calibration,
         ),
         found,
     )

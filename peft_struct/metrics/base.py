@@ -19,7 +19,7 @@ class Metric(ABC):
 
     key: str
     title: str
-    takes = "text"  # or `class indices`, `sets of class indices` or `scores`
+    takes = "text"  # or `class indices`, `sets of class indices`, `scores` or `places and names`
 
     @abstractmethod
     def statistics(self, predictions: Sequence[Any], references: Sequence[Any], target: Target) -> np.ndarray:

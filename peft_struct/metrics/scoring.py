@@ -10,6 +10,7 @@ from peft_struct.metrics.bleu import Bleu
 from peft_struct.metrics.classification import Accuracy, ClassRatio
 from peft_struct.metrics.codebleu import CodeBleu
 from peft_struct.metrics.exact_match import ExactMatch
+from peft_struct.metrics.location import LOCATION_METRICS
 from peft_struct.metrics.multilabel import LabelSets
 from peft_struct.metrics.regression import ScoreFit
 from peft_struct.metrics.smoothed_bleu import SmoothedBleu
@@ -31,6 +32,7 @@ METRICS: dict[str, Metric] = {
         LabelSets("micro_f1"),
         LabelSets("macro_f1"),
         LabelSets("subset_accuracy"),
+        *LOCATION_METRICS,
     )
 }
 _TYPES: dict[str, Any] = {
@@ -38,6 +40,7 @@ _TYPES: dict[str, Any] = {
     "class indices": Integral,
     "sets of class indices": (tuple, list, set),
     "scores": Real,
+    "places and names": (tuple, list),
 }
 
 

@@ -49,6 +49,8 @@ def score_files(
     name = (task or "").strip().lower()
     known = get_task(name) if name and name not in KINDS else None
     kind, keys = _kind_and_metrics(known, name, metrics, language)
+    if kind.locates:
+        raise InputError("varmisuse:locate has no file of answers; `bench` scores it")
     language = language or (known.target_language if known else None)
     classes = parse_labels(labels)
     if classes and (known or "labels" not in kind.options):

@@ -13,6 +13,8 @@ from peft_struct.tasks.records import Task
 
 DEFAULT_TASK = "summarize:stdlib"
 MISUSE_TASK = "varmisuse"
+LOCATE_TASK = "varmisuse:locate"
+MISUSE_TASKS = (MISUSE_TASK, LOCATE_TASK)
 LABEL_METRICS = Classification.metrics
 
 
@@ -121,6 +123,7 @@ TASKS = {
         ("correct", "misused"),
         twins=True,
     ),
+    LOCATE_TASK: Task(LOCATE_TASK, "locating", "python", None, KINDS["locating"].metrics, 512, 0, twins=True),
 }
 
 

@@ -29,6 +29,7 @@ class Row:
     spans: "tuple[Span, ...]" = ()  # of the source alone
     graphs: tuple[np.ndarray, ...] = ()  # a table for each span, for an adapter that reads them
     neighbour: "Neighbour | None" = None  # for a prediction with retrieval
+    windows: Any = None  # for a kind that locates
 
     @property
     def num_target_tokens(self) -> int:

@@ -3,17 +3,20 @@
 import re
 import sys
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from peft_struct.analysis import MAX_SOURCE_BYTES, has_errors
 from peft_struct.data.file_kinds import CPP, code_kind, is_cpp_header
+from peft_struct.data.functions import SourceFunction, find_functions
 from peft_struct.data.lines import byte_lines, decode_lines, open_bytes
+from peft_struct.data.scoped_functions import ScopedFunction, find_scoped_functions
 from peft_struct.data.sources import (
     SKIPPED,
+    Finder,
     file_kinds,
     folder_functions,
     functions_in,
@@ -34,19 +37,40 @@ from peft_struct.tasks.records import Example, Task
 from peft_struct.tasks.selection import prepare_source
 
 READINGS = ("source", "lines")
+_FINDERS: dict[bool, Finder] = {
+    False: find_functions,
+    True: find_scoped_functions,
+}  # by whether the task locates
 _STANDARD_INPUT = "stdin"
 _CHOOSE = "pass --read-as source to read it as code, or --read-as lines for one input a line"
 _STRING = re.compile(r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'""")
 _BODILESS = re.compile(r"[^=(){}]{0,500}[\w>\]][ *]+\w+ ?\(")
 
 
+class Place(NamedTuple):
+    """An input's text before it was prepared, and where that stands in a file, if it does.
+
+    `indents` has the characters before each of its lines.
+    """
+
+    written: str
+    path: str | None = None
+    line: int = 1
+    indents: tuple[int, ...] = ()
+
+
 @dataclass(frozen=True)
 class Input:
-    """One thing to predict for. `name` says where it came from, as `path:line` for a line or a function."""
+    """One thing to predict for. `name` says where it came from, as `path:line` for a line or a function.
+
+    `fields` and `place` are for a task that locates.
+    """
 
     name: str
     source: str
     second: str | None = None
+    fields: str = ""
+    place: Place | None = None
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -73,6 +97,7 @@ class _File:
 
     path: Path
     name: str
+    locates: bool
 
     def lines(self) -> Iterator[Input]:
         """Each line that is not blank, with its indentation."""
@@ -83,7 +108,14 @@ class _File:
 
     def by_line(self) -> Iterator[Input]:
         deque(self.lines(), 0)  # a line that cannot be read is an error before any prediction
-        return (Input(line.name, line.source.strip()) for line in self.lines())
+        return (
+            self._whole(line.source, int(line.name.rpartition(":")[2]), str.strip) for line in self.lines()
+        )
+
+    def _whole(self, text: str, line: int, trim: Callable[[str], str] = str) -> Input:
+        return Input(
+            f"{self.name}:{line}", trim(text), place=Place(text, self.name, line) if self.locates else None
+        )
 
     def code(self, language: str | None) -> str:
         return read_source(self.path, language or "", self.name, MAX_SOURCE_BYTES).rstrip()
@@ -91,9 +123,16 @@ class _File:
     def by_function(self, language: str | None) -> list[Input]:
         """Each function, or else the whole text."""
         code = self.code(language)
-        if language and (functions := functions_in(code, language, self.name)):
-            return [Input(f"{self.name}:{function.line}", function.code) for function in functions]
-        return [Input(f"{self.name}:1", code)] if code else []
+        if language and (functions := functions_in(code, language, self.name, _FINDERS[self.locates])):
+            return [_function_input(self.name, function) for function in functions]
+        return [self._whole(code, 1)] if code else []
+
+
+def _function_input(path: str, function: SourceFunction) -> Input:
+    name, code = f"{path}:{function.line}", function.code
+    if not isinstance(function, ScopedFunction):
+        return Input(name, code)
+    return Input(name, code, None, function.fields, Place(code, path, function.line, function.indents))
 
 
 def _from_table(file: _File, request: _Request) -> Iterator[Input]:
@@ -111,7 +150,8 @@ def _from_table(file: _File, request: _Request) -> Iterator[Input]:
         require_column(header, part, named) for part in ("source", "second")[: 1 + request.task.paired]
     ]
     for record in records():
-        yield Input(":".join(record.where.rsplit(", line ", 1)), *map(record.text, columns))
+        source, *second = map(record.text, columns)
+        yield Input(":".join(record.where.rsplit(", line ", 1)), source, second[0] if second else None)
 
 
 def _is_whole_member(line: str) -> bool:
@@ -159,7 +199,10 @@ def _as_asked(file: _File, request: _Request) -> Iterable[Input]:
 def _from_stream(stream: IO[bytes], name: str, request: _Request) -> Iterator[Input]:
     """What comes through a pipe is a table if it is JSON, and otherwise in the task's language."""
     with TemporaryDirectory() as scratch:
-        file, language = _File(Path(scratch, "rows.jsonl"), name), request.task.source_language
+        file, language = (
+            _File(Path(scratch, "rows.jsonl"), name, request.task.behaviour.locates),
+            request.task.source_language,
+        )
         with file.path.open("wb") as copy:
             copy.writelines(line + b"\n" for line in byte_lines(stream, name))
         opening = "".join(next((line.source for line in file.lines()), "").split())
@@ -181,12 +224,18 @@ def _from_folder(folder: Path, request: _Request, notes: list[str]) -> Iterable[
     if request.read_as == "lines":
         raise InputError(f"{folder}: --read-as lines takes a file, not a folder")
     kinds = file_kinds(folder, request.read_as == "source")
-    found = folder_functions(folder, kinds, language, notes, Monitor(quiet=True))
-    return (Input(f"{folder / file}:{function.line}", function.code) for file, function in found)
+    found = folder_functions(
+        folder, kinds, language, notes, Monitor(quiet=True), find=_FINDERS[task.behaviour.locates]
+    )
+    return (_function_input(str(folder / file), function) for file, function in found)
 
 
 def _from_path(path: Path, request: _Request, notes: list[str]) -> Iterator[Input]:
-    task, language, file = request.task, request.task.source_language, _File(path, str(path))
+    task, language, file = (
+        request.task,
+        request.task.source_language,
+        _File(path, str(path), request.task.behaviour.locates),
+    )
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     if path.is_fifo() or path.is_char_device():
@@ -256,8 +305,8 @@ def prepare_input(task: Task, item: Input) -> Input:
     if re.search("[\ud800-\udfff]", item.source + (item.second or "")):
         raise InputError(f"{item.name}: holds half of a surrogate pair, not text")
     try:
-        return Input(
-            item.name, prepare_source(task, item.source), item.second and prepare_source(task, item.second)
-        )
+        source, second = prepare_source(task, item.source), item.second and prepare_source(task, item.second)
     except InputError as error:
         raise InputError(f"{item.name}: {error}") from None
+    place = item.place or (Place(item.source) if task.behaviour.locates else None)
+    return Input(item.name, source, second, item.fields, place)

@@ -13,18 +13,27 @@ from peft_struct.data.sources import code_files
 from peft_struct.data.splitting import tables_in, unused_tables
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor
-from peft_struct.tasks.catalog import BENCHMARKS, DEFAULT_TASK, MISUSE_TASK, get_task, named_task
+from peft_struct.tasks.catalog import (
+    BENCHMARKS,
+    DEFAULT_TASK,
+    LOCATE_TASK,
+    MISUSE_TASKS,
+    get_task,
+    named_task,
+)
 from peft_struct.tasks.kinds import KINDS
 from peft_struct.tasks.kinds.base import Description
+from peft_struct.tasks.readers.bugs import read_bugs
 from peft_struct.tasks.readers.codexglue import find_folder, read_codexglue
 from peft_struct.tasks.readers.columns import Columns, parse_columns
+from peft_struct.tasks.readers.fixes import fixes_to_train_on, read_fixes
 from peft_struct.tasks.readers.hub import fetch, read_hub
 from peft_struct.tasks.readers.misuse import read_misuse
 from peft_struct.tasks.readers.own_data import read_own_data, table_files
 from peft_struct.tasks.readers.repository import mine_folder
 from peft_struct.tasks.readers.stdlib import read_stdlib, stdlib_files
 from peft_struct.tasks.records import TaskData
-from peft_struct.tasks.selection import select_rows
+from peft_struct.tasks.selection import add_training_rows, select_rows
 
 # Such as train.xlsx, train.jsonl.zip and the Hub's train-00000-of-00002.parquet.
 _TRAINING_TABLE = re.compile(r"train(\.|[-_]\d)")
@@ -42,6 +51,7 @@ def load_task(
     target_language: str | None = None,
     labels: Sequence[str] | str | None = None,
     needs_test: bool = True,
+    fixes: str | Path | None = None,
 ) -> TaskData:
     """A task with its training, validation and test rows, none of them empty.
 
@@ -61,9 +71,20 @@ def load_task(
         labels: Your classes in order, with the positive of two second; a list, or joined by commas.
         needs_test: If false, data with validation answers but no test answers keeps its splits, and
             `test` is empty.
+        fixes: For `varmisuse:locate`, a table of real fixes. Training gets all of them, whatever `limit`.
     """
     request = DataRequest(
-        name, data, limit, eval_limit, max_chars, columns, language, target_language, labels, needs_test
+        name,
+        data,
+        limit,
+        eval_limit,
+        max_chars,
+        columns,
+        language,
+        target_language,
+        labels,
+        needs_test,
+        fixes=fixes,
     )
     return request.load(Monitor(quiet=True))
 
@@ -85,25 +106,29 @@ class DataRequest:
     collapses: bool = False
     is_budgeted: bool = False  # whether `limit` is only as far as training gets, and not the user's
     is_searched: bool = False  # rows for the index alone, where one that cannot be prepared is left out
+    fixes: str | Path | None = None
 
     def load(self, monitor: Monitor) -> TaskData:
         for option in ("limit", "eval_limit", "max_chars"):
             if (value := getattr(self, option)) is not None and value < 1:
                 raise InputError(f"{option} must be at least 1, not {value}")
         name, path = self._name, self._path
-        if name == MISUSE_TASK:
+        if self.fixes is not None and name != LOCATE_TASK:
+            raise InputError(f"--fixes is for --task {LOCATE_TASK}")
+        fixes = None if self.fixes is None else read_fixes(Path(self.fixes).expanduser())
+        if name in MISUSE_TASKS:
             language = resolve_language(self.language) if self.language else None
             fits = path.is_dir() if path else language in (None, "python")
             if self.columns or self.target_language or self.labels or not fits:
-                raise InputError(
-                    f"{MISUSE_TASK} takes only a folder of source code as --data, and its --language"
-                )
-            found = read_misuse(get_task(name), path, language, monitor)
+                raise InputError(f"{name} takes only a folder of source code as --data, and its --language")
+            found = (read_bugs if name == LOCATE_TASK else read_misuse)(
+                get_task(name), path, language, monitor
+            )
         else:
             given = self._describe()
             found = _fetch(name, given) if path is None else _read(path, name, given, monitor)
         found.task = replace(found.task, collapses=self.collapses)
-        return select_rows(
+        data = select_rows(
             found,
             self.limit,
             self.eval_limit or self.limit,
@@ -112,11 +137,14 @@ class DataRequest:
             monitor,
             self.is_searched,
         )
+        if fixes is not None:
+            add_training_rows(data, *fixes_to_train_on(fixes, found))
+        return data
 
     def key(self) -> object:
         """Changes whenever `load` could give other rows: with the request, or with a file that it reads."""
         files = []
-        for file in self._files():
+        for file in (*self._files(), *([Path(self.fixes).expanduser()] if self.fixes else [])):
             with suppress(OSError):  # reading it fails too, and says why
                 facts = file.stat()
                 files.append([str(file.resolve()), facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns])
@@ -131,7 +159,7 @@ class DataRequest:
         return None if self.data is None else Path(self.data).expanduser()
 
     def _files(self) -> list[Path]:
-        task = None if self._name == MISUSE_TASK else self._describe().task
+        task = None if self._name in MISUSE_TASKS else self._describe().task
         benchmark, path = BENCHMARKS.get(task.name) if task else None, self._path
         if path is None and benchmark:
             return [
@@ -144,7 +172,9 @@ class DataRequest:
         folder = find_folder(benchmark, path) if benchmark else None
         listed = sorted(file for file in folder.iterdir() if file.is_file()) if folder else []
         sources = (
-            [] if folder or (self._name != MISUSE_TASK and "train" in table_files(path)) else code_files(path)
+            []
+            if folder or (self._name not in MISUSE_TASKS and "train" in table_files(path))
+            else code_files(path)
         )
         return [*listed, *tables_in(path), *(path / file for file in sources)]
 

@@ -6,6 +6,7 @@ from itertools import count
 
 from peft_struct.analysis import SyntaxTree, analyze, parse
 from peft_struct.analysis.local_variables import local_variables
+from peft_struct.data.choices import Choices
 from peft_struct.errors import InputError
 from peft_struct.tasks.records import Example, Task
 
@@ -42,5 +43,18 @@ def rename_variables(task: Task, row: Example) -> Example:
         return respell(analysis.tree, spellings)
 
     source, *second = (renamed(code, task.source_language, True) for code in row.inputs)
+    if task.behaviour.locates:
+        return Example(
+            source, row.target and _moved(row, source, str(task.source_language)), fields=row.fields
+        )
     target = renamed(row.target, task.target_language, False) if isinstance(row.target, str) else row.target
     return Example(source, target, *second)
+
+
+def _moved(row: Example, renamed: str, language: str) -> tuple[int, str]:
+    """The row's bug in its `renamed` source, which has the same tree."""
+    old, new = Choices(row.source, language, row.fields), parse(renamed, language)
+    use, name = old.find(row.target) or (0, 0)
+    leaves = old.names[name].leaves
+    start = len(new.source[: new.starts[old.uses[use].leaf]].decode())
+    return start, new.text(leaves[0]) if leaves else row.target[1]

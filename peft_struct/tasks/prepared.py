@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ SPLITS = ("train", "validation", "test")
 _NUMBER, _NUMBERS = pyarrow.int32(), pyarrow.large_list(pyarrow.int32())
 # The first three are places in the table of texts, or -1. An answer that is no text is `value`, as JSON.
 _ROW_COLUMNS = {"source": _NUMBER, "second": _NUMBER, "target": _NUMBER, "value": pyarrow.string()}
-_ROW_COLUMNS["origin"] = pyarrow.string()
+_ROW_COLUMNS |= {"origin": pyarrow.string(), "fields": pyarrow.large_string()}
 _TOKENIZED_AT_ONCE = 1000
 
 
@@ -73,16 +73,37 @@ class StoredRows:
     def _example(self, split: str, number: int) -> Example:
         inputs, answer = self._parts(split, self._texts, number)
         second = self._texts[inputs[1]] if inputs[1:] else None
-        return Example(self._texts[inputs[0]], answer, second, self._tables[split]["origin"][number].as_py())
+        details = (self._tables[split][name][number].as_py() for name in ("origin", "fields"))
+        return Example(self._texts[inputs[0]], answer, second, *details)
 
     def encode(self, codec: Codec, task: Task) -> "EncodedRows":
+        if task.behaviour.locates:
+            lengths, none = np.array([len(row.source) for row in self.data.train]), dict.fromkeys(SPLITS, 0)
+            return EncodedRows(
+                partial(self._whole_rows, codec, task), lengths, {"cut": none, "unwritable_targets": none}
+            )
         key = ["ids", self.data.hashes, codec.fingerprint(), asdict(task)]
         entry = cached("rows", key, partial(self._tokenize, codec, task))
         self._folders.append(entry.folder)
         column = entry.tables["ids"]["ids"]
         ids = Lazy(len(column), lambda place: column[place].values.to_numpy().tolist())
         lengths = entry.tables["lengths"]["length"].to_numpy()
-        return EncodedRows(partial(self._rows, codec, task, ids), lengths, entry.facts)
+        graphs = cache(partial(self._graphs, codec, task))
+
+        def rows(split: str, reads_graphs: bool, draw: str = "") -> Lazy:
+            return self._rows(codec, task, ids, split, graphs() if reads_graphs else ())
+
+        return EncodedRows(rows, lengths, entry.facts)
+
+    def _whole_rows(self, codec: Codec, task: Task, split: str, reads_graphs: bool, draw: str = "") -> Lazy:
+        """Nothing of these is kept, since a bug that is drawn anew changes the ids and the graph."""
+        kind, examples = task.behaviour, self.data.splits[split]
+
+        def row(number: int) -> Row:
+            example = kind.redrawn(task, examples, number, draw) if draw else examples[number]
+            return kind.encode_whole(example, example.target, codec, task, reads_graphs)
+
+        return Lazy(len(examples), row)
 
     def _rows(self, codec: Codec, task: Task, ids: Lazy, split: str, graphs: Sequence[Any] = ()) -> Lazy:
         def row(number: int) -> Row:
@@ -119,7 +140,7 @@ class StoredRows:
             },
         }
 
-    def graphs(self, codec: Codec, task: Task) -> Sequence[np.ndarray]:
+    def _graphs(self, codec: Codec, task: Task) -> Sequence[np.ndarray]:
         """The graph of each text that is an input. It holds no text and no token ids."""
 
         def build(write: Write) -> dict[str, Any]:
@@ -153,7 +174,9 @@ class StoredRows:
 class EncodedRows:
     """`lengths` has each training row's tokens, and `counts` the rows that are cut or cannot be written."""
 
-    rows: Callable[..., Sequence[Row]]  # of a split, with graphs if `StoredRows.graphs` are given too
+    # From a split, whether they are to have graphs, and in training a name for the step. The first call for
+    # graphs builds them all.
+    rows: Callable[..., Sequence[Row]]
     lengths: np.ndarray
     counts: dict[str, Any]
 
@@ -171,7 +194,7 @@ def _store(request: DataRequest, monitor: Monitor, write: Write) -> dict[str, An
     def rows(split: str) -> Iterator[tuple[Any, ...]]:
         for row in data.splits[split]:
             answer = (place[row.target], "") if isinstance(row.target, str) else (-1, json.dumps(row.target))
-            yield place[row.source], place[row.second], *answer, row.origin
+            yield place[row.source], place[row.second], *answer, row.origin, row.fields
 
     write("texts", {"text": pyarrow.large_string()}, zip(texts))
     for split in SPLITS:

@@ -14,12 +14,14 @@ class Example:
 
     `target` is text, an index into `Task.labels`, a tuple of those, or a score. Empty text is no answer.
     `origin` says where a row with a text answer is from, as `FILE:LINE` or as `train:NUMBER`.
+    For `varmisuse:locate`, `target` is as in `metrics.location`, and `fields` has those that the code sees.
     """
 
     source: str
     target: Any
     second: str | None = None
     origin: str = field(default="", compare=False, repr=False)
+    fields: str = field(default="", repr=False)
 
     @property
     def inputs(self) -> tuple[str, ...]:

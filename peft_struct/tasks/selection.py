@@ -12,7 +12,7 @@ from peft_struct.data.summaries import hide_summary
 from peft_struct.data.workers import map_items
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor
-from peft_struct.tasks.catalog import MISUSE_TASK
+from peft_struct.tasks.catalog import MISUSE_TASKS
 from peft_struct.tasks.records import Example, Lazy, Task, TaskData
 
 
@@ -24,7 +24,7 @@ def prepare_source(task: Task, text: str) -> str:
 def _prepare_source(task: Task, text: str) -> tuple[str, bool]:
     """Also whether the result was seen to parse."""
     text, parses = text.replace("\r\n", "\n").rstrip(), False
-    if task.source_language and (task.summarizes or task.name == MISUSE_TASK):
+    if task.source_language and (task.summarizes or task.name in MISUSE_TASKS):
         text, parses = strip_and_check(text, task.source_language)
     elif task.source_language and task.dedents:
         text = dedent(text, task.source_language)
@@ -158,8 +158,15 @@ def _visiting_order(rows: int, size: int, wanted: int) -> Sequence[int]:
 def _digest(rows: list[Example]) -> str:
     digest = hashlib.sha256()
     for row in rows:
-        digest.update(json.dumps([row.source, row.second, row.target]).encode())
+        digest.update(json.dumps([row.source, row.second, row.target]).encode() + row.fields.encode())
     return digest.hexdigest()
+
+
+def add_training_rows(data: TaskData, rows: list[Example], note: str) -> None:
+    """After `select_rows`, so that no limit drops them."""
+    data.train = train = [*data.train, *rows]
+    data.hashes["train"] = _digest(train)
+    data.notes.append(note)
 
 
 def select_rows(

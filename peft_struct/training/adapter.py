@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from peft import PeftConfig, PeftModel, get_peft_model_state_dict
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 
 from peft_struct.backbones.checkpoints import public_name
 from peft_struct.backbones.families import head_modules
@@ -20,6 +20,7 @@ from peft_struct.errors import InputError
 from peft_struct.retrieval.guidance import Guidance
 from peft_struct.storage import read_json, share_mode, staging, write_json
 from peft_struct.tasks import Task
+from peft_struct.tasks.calibration import Calibration
 from peft_struct.tasks.kinds import KINDS
 from peft_struct.tasks.readers.columns import parse_columns
 from peft_struct.training.backbone import Backbone
@@ -85,6 +86,13 @@ class Card:
         fitted = (self.training or {}).get("guidance")
         return None if fitted is None else Guidance(**{name: float(value) for name, value in fitted.items()})
 
+    @property
+    def calibration(self) -> dict[str, float] | None:
+        """For a task that locates."""
+        if not (self.training and self.task.kind in KINDS and self.task.behaviour.locates):
+            return None
+        return {name: float(self.training["calibration"][name]) for name in Calibration.__dataclass_fields__}
+
     @classmethod
     def read(cls, folder: Path) -> "Card":
         path = folder / CARD
@@ -101,7 +109,7 @@ class Card:
                     "task": Task.from_dict(record["task"]),
                 }
             )
-            _ = Settings(**card.settings), card.guidance
+            _ = Settings(**card.settings), card.guidance, card.calibration
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged: its task or settings are incomplete ({error})") from error
         if card.task.kind not in KINDS:
@@ -166,6 +174,9 @@ def load_trained(
     weights = folder / WEIGHTS[card.trains]
     if card.trains == "everything":
         backbone = Backbone.load(str(folder), card.task, card.task_type, card.seed, card.language_codes)
+        if card.task.behaviour.locates:  # transformers has passed over a head that it does not know
+            _require_whole(weights)
+            _load_head(backbone.model, weights, str(folder), alone=False)
         return backbone.model, backbone
     if card.training["trainable_parameters"]:
         _require_whole(weights)  # lacking it, peft would turn to a pickle or to the Hub
@@ -180,17 +191,26 @@ def load_trained(
         model = _load_adapter(backbone.model, folder)
     else:
         model = backbone.model.requires_grad_(False)
-        head = head_parameters(model)
-        stored = load_file(weights) if head else {}
-        if stored.keys() != head.keys() or any(stored[name].shape != head[name].shape for name in head):
-            raise InputError(f"{weights} does not fit the task head of {name}")
-        for key, parameter in head.items():
-            parameter.copy_(stored[key]).requires_grad_()
+        _load_head(model, weights, name, alone=True)
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     # peft saves only the output of a prompt's encoder.
     if trained != card.training["trainable_parameters"] and not hasattr(model, "prompt_encoder"):
         raise InputError(f"{weights} is not the adapter that {CARD} describes: its size differs")
     return model, backbone
+
+
+@torch.no_grad()
+def _load_head(model: Any, weights: Path, backbone: str, alone: bool) -> None:
+    """Unless the head is `alone` in the file, the other tensors are left where they are."""
+    head = head_parameters(model)
+    if not head:
+        return
+    with safe_open(weights, framework="pt") as file:
+        stored = {name: file.get_tensor(name) for name in file.offset_keys() if alone or name in head}
+    if stored.keys() != head.keys() or any(stored[name].shape != head[name].shape for name in head):
+        raise InputError(f"{weights} does not fit the task head of {backbone}")
+    for key, parameter in head.items():
+        parameter.copy_(stored[key]).requires_grad_()
 
 
 def _require_whole(weights: Path) -> None:

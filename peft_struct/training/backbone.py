@@ -51,6 +51,7 @@ class Backbone:
                 language_codes=language_codes,
                 **task.behaviour.head_options(task),
             )
+            task.behaviour.add_head(model)
             backbone = cls(model, tokenizer, task, task_type, seed, torch.get_rng_state(), memory.bytes)
         source, target = backbone.codec.lengths(task.source_length, task.target_length)
         backbone.task = replace(task, source_length=source, target_length=target)

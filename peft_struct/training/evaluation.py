@@ -42,6 +42,7 @@ class Evaluator:
     trained_batch_size: int
     batch_size: int | None = None
     guidance: Guidance = field(default_factory=Guidance)  # for rows that have a neighbour
+    calibration: dict[str, Any] | None = None  # from `Kind.calibrate`
 
     @property
     def window(self) -> int:
@@ -54,6 +55,8 @@ class Evaluator:
 
     def encode(self, item: Example | Input, neighbour: Neighbour | None = None) -> Row:
         """What the model is asked, and nothing of the answer."""
+        if self.task.behaviour.locates:
+            return self.task.behaviour.encode_whole(item, None, self.codec, self.task, self.reads_graphs)
         texts, language = item.inputs, str(self.task.source_language)
         graphs = [table_of(text, language, self.codec.tokenizer) for text in texts if self.reads_graphs]
         return replace(encode_row(self.codec, self.task, texts, graphs=graphs), neighbour=neighbour)
@@ -104,10 +107,12 @@ class Evaluator:
         )
 
     def _decode(self, rows: Sequence[Row]) -> list[Output]:
-        batch: dict[str, Any] = self._on_device(self.collator.inputs(rows))
+        kind = self.task.behaviour
+        batch: dict[str, Any] = self._on_device(kind.inputs(self.collator, rows))
         if any(row.neighbour for row in rows):
             batch[GUIDES] = list(map(self._guide, rows))
-        return self.task.behaviour.decode(self.model, batch, self.codec, self.task, self.beams)
+        outputs = kind.decode(self.model, batch, self.codec, self.task, self.beams)
+        return [kind.answer(*each, self.calibration) for each in zip(outputs, rows, strict=True)]
 
     def _guide(self, row: Row) -> tuple[list[int], float]:
         if row.neighbour is None:
@@ -198,7 +203,9 @@ def count_outputs(outputs: Sequence[Output]) -> dict[str, int]:
 
 def output_notes(task: Task, rows: int, counts: dict[str, int]) -> list[str]:
     facts = {
-        "cut": f"inputs were cut to {task.source_length} tokens",
+        "cut": "functions are too long to be checked"
+        if task.behaviour.locates
+        else f"inputs were cut to {task.source_length} tokens",
         "unfinished": f"outputs stopped unfinished at {task.target_length} tokens",
         "empty": "outputs are empty",
     }

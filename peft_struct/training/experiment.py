@@ -71,14 +71,12 @@ class Experiment:
                 f"{self.task.name}; it lacks some of their characters, or loses white space that is syntax. "
                 "Choose a backbone that keeps them, such as codet5"
             )
-        self._graphs = (
-            stored.graphs(self.codec, self.task) if any(method.graphs for method in methods) else ()
-        )
+        self.encoded.rows("train", any(method.graphs for method in methods))
         if asked.source_language is None and any(
             method.base_name == "pass-tuning-plus" for method in methods
         ):
             notes.append("The inputs are not code, so pass-tuning-plus reads an exemplar's graph.")
-        notes += asked.behaviour.cautions(self.data.validation)
+        notes += asked.behaviour.notes(self.data.validation)
         if self.task != asked:
             target = f" and {self.task.target_length} target" if self.task.target_length else ""
             notes.append(
@@ -109,8 +107,8 @@ class Experiment:
         del unused
         return Backbone.load(self.settings.backbone, self.task, self.task_type, seed)
 
-    def rows(self, split: str, method: Method) -> Sequence[Row]:
-        rows = self.encoded.rows(split, self._graphs if method.graphs else ())
+    def rows(self, split: str, method: Method, draw: str = "") -> Sequence[Row]:
+        rows = self.encoded.rows(split, bool(method.graphs), draw)
         if split == "train" or not method.retrieves:
             return rows
         neighbours = self.look_up.neighbours(split)[0]

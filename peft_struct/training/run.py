@@ -4,7 +4,7 @@ import math
 import random
 import shutil
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -19,6 +19,7 @@ from peft_struct.progress import Monitor
 from peft_struct.retrieval import initialize_prefix
 from peft_struct.retrieval.guidance import Guidance
 from peft_struct.storage import require_same, require_same_inputs
+from peft_struct.tasks.collation import Row
 from peft_struct.training.adapter import (
     CARD,
     UNFINISHED,
@@ -144,7 +145,9 @@ class Run:
     def evaluator(self) -> Evaluator:
         """For the trained model, which is loaded unless it was trained just now."""
         evaluator = self._experiment.evaluator(self._finished_model, self._method)
-        return replace(evaluator, guidance=self.card.guidance or Guidance())
+        return replace(
+            evaluator, guidance=self.card.guidance or Guidance(), calibration=self.card.calibration
+        )
 
     @cached_property
     def _finished_model(self) -> Any:
@@ -186,12 +189,17 @@ class Run:
 
     def _train(self) -> None:
         experiment, ranks, history, failure = self._experiment, self._ranks, History(), None
+        method = self._method.without_retrieval()
         self._model, facts = ranks.each(self._adapt)
         ranks.each(lambda: move_to_device(self._model, experiment.settings.precision, ranks.device))
         if self.card.learning_rate is not None and facts["trainable_parameters"]:
             history = ResumableTrainer(self._model, self._job(), experiment.runtime, self._memory).run()
             _require_convergence(history, experiment.task.behaviour.ruined_loss(experiment.codec))
             failure = history.best["failure"]
+        evaluator, rows = experiment.evaluator(self._model, method), experiment.rows("validation", method)
+        predict = partial(evaluator.outputs, rows, self._monitor)
+        if calibration := experiment.task.behaviour.calibrate(predict, experiment.data.validation):
+            facts["calibration"] = calibration
         peak = max(self.peak_memory_bytes(), *ranks.gather(history.peak_memory_bytes))
         steps, timed = len(history.losses), len(history.losses) - history.untimed_steps
         if 0 < steps < experiment.steps and not history.divergence:
@@ -273,10 +281,7 @@ class Run:
     def _job(self) -> Job:
         experiment, method, card = self._experiment, self._method.without_retrieval(), self.card
         settings, task, steps = experiment.settings, experiment.task, experiment.steps
-        rows, interval = (
-            experiment.rows("train", method),
-            settings.validation_interval(len(experiment.data.train)),
-        )
+        interval = settings.validation_interval(len(experiment.data.train))
         order = training_batches(
             experiment.encoded.lengths, settings.batch_size, steps, card.seed, task.twins
         )
@@ -284,6 +289,10 @@ class Run:
         sample, examples = experiment.validation_sample(method)
         baseline = experiment.baseline(examples)
         can_judge = not task.behaviour.cautions(examples)
+
+        def batches(step: int) -> list[list[Row]]:
+            rows = experiment.rows("train", method, f"{card.seed} {step}")
+            return [[rows[number] for number in order[step]]]
 
         def validate(step: int) -> dict[str, Any] | None:
             if step % interval and step < steps:
@@ -306,7 +315,7 @@ class Run:
         return Job(
             kind=task.behaviour,
             collator=evaluator.collator,
-            batches=lambda step: [[rows[number] for number in order[step]]],
+            batches=batches,
             rate_of=lambda name: method.parameter_rate(name, card.learning_rate or 0, task),
             after_step=validate,
             steps=steps,

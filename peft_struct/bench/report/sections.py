@@ -14,6 +14,7 @@ from peft_struct.bench.report.summary import BASELINE, MethodRuns, Summary, mean
 from peft_struct.metrics import METRICS, Comparison
 from peft_struct.metrics.codebleu import PARTS
 from peft_struct.metrics.significance import CONFIDENCE
+from peft_struct.tasks.kinds import KINDS
 
 MISSING = "-"
 # A handful of rows that all favour one method give an interval clear of 0 by luck alone.
@@ -87,6 +88,12 @@ def samples(summary: Summary) -> list[Sample]:
     labels = summary.task.get("labels") or ()
 
     def answer(value: Any) -> str:
+        if isinstance(value, list) and KINDS[summary.task["kind"]].locates:
+            return (
+                f"{value[1]} at character {value[0]}{' (not reported)' * (False in value[2:])}"
+                if value
+                else "no bug"
+            )
         if isinstance(value, list):
             return ", ".join(map(answer, value))
         return labels[value] if isinstance(value, int) and value < len(labels) else str(value)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,6 +51,7 @@ class Kind(ABC):
     options: tuple[str, ...] = ()  # which of `labels` and `target_language` it takes
     paired: bool | None = None  # whether a row has a second input; None leaves that to the table
     writes_text = False  # whether a neighbour's answer can be adapted, and guide `decode`
+    locates = False  # whether it points into a whole function, whose rows come from `encode_whole`
     prediction_factor = 1  # a batch to predict for may be this many times one to train on
     # When a task head first finds its signal in the graph, the graph network's gradient grows a thousandfold
     # within some steps. Adam's estimate of its size lags, so at the full rate the steps overshoot, and a run
@@ -110,6 +111,18 @@ class Kind(ABC):
         """For `load_backbone`."""
         return {"num_labels": len(task.labels) or 1, "problem_type": self.problem_type}
 
+    def add_head(self, model: Any) -> None:
+        """Give a loaded model the head that transformers has no class for, if there is one."""
+        return
+
+    def redrawn(self, task: Task, rows: Sequence[Example], number: int, draw: str) -> Example:
+        """For a kind that `locates`: one of the training rows, as it is at the step that `draw` names."""
+        raise NotImplementedError
+
+    def encode_whole(self, item: Any, target: Any, codec: "Codec", task: Task, reads_graphs: bool) -> "Row":
+        """For a kind that `locates`: the row of an example or an input, with its `target` or None."""
+        raise NotImplementedError
+
     def encode(self, target: Any, codec: "Codec", task: Task) -> tuple[Any, bool]:
         """An answer as the model's labels, and whether it had to be cut. Text may come as its tokens."""
         return target, False
@@ -126,7 +139,17 @@ class Kind(ABC):
         """A validation loss above this shows ruined weights. A head's can be high from one outlier."""
         return math.inf
 
+    def calibrate(
+        self, predict: Callable[[], list[Output]], rows: Sequence[Example]
+    ) -> dict[str, Any] | None:
+        """What `answer` needs to know of a trained model. `predict` gives its outputs for these `rows`."""
+        return None
+
     # Predicting
+
+    def inputs(self, collator: "Collator", rows: Sequence["Row"]) -> dict[str, "Tensor"]:
+        """A batch without labels."""
+        return collator.inputs(rows)
 
     def decode(
         self, model: Any, batch: dict[str, "Tensor"], codec: "Codec", task: Task, beams: int
@@ -137,6 +160,10 @@ class Kind(ABC):
             raise DivergedError("diverged: the model's outputs are not finite")
         return self.read_logits(logits, task)
 
+    def answer(self, output: Output, row: "Row", calibration: dict[str, Any] | None) -> Output:
+        """What `decode` gave for a row, in its final form."""
+        return output
+
     def read_logits(self, logits: "Tensor", task: Task) -> list[Output]:
         """`logits` is (batch, outputs)."""
         raise NotImplementedError
@@ -146,6 +173,10 @@ class Kind(ABC):
         self, task: Task, train: Sequence[Example], rows: Sequence[Example]
     ) -> tuple[str, list[Any]]:
         """The name of a way to answer without a model, and its answers for `rows`."""
+
+    def notes(self, validation: Sequence[Example]) -> list[str]:
+        """What the user should know of these rows before training."""
+        return self.cautions(validation)
 
     def cautions(self, validation: Sequence[Example]) -> list[str]:
         """Why these rows cannot show a failure, if they cannot."""
