@@ -13,6 +13,7 @@ from huggingface_hub import constants
 
 from caps_pretrain import cli as caps_pretrain
 from peft_struct import cli as peft_struct
+from peft_struct.tasks.kinds.locating import Locating
 from tests.options import override
 from tests.tiny import put_in_hub_cache, save_tiny
 
@@ -77,6 +78,7 @@ def project(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(hub))
     monkeypatch.setattr("sys.stdlib_module_names", {"heapq", "bisect", "shlex", "textwrap", "glob"})
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Locating, "failure", lambda *_: None)  # one step does not beat the rule
     modules = ["new_module.py", "src/new_module.py", *(f"part{number}.py" for number in range(8))]
     files = {f"my-repository/{name}": FUNCTION.format(number) for number, name in enumerate(modules)}
     files |= dict.fromkeys(["example.py", "longest.py"], FUNCTION.format(0))

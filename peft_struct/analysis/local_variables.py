@@ -8,7 +8,7 @@ from peft_struct.analysis.scopes import Variable
 _PLAIN = ("identifier", "implicit_parameter", "variable_name")
 # Under these, a variable's name also names a module, a keyword argument or a member.
 _NAMING_MORE = ("dotted_name", "keyword_parameter", "anonymous_object_creation_expression")
-_RECEIVERS = ("self", "cls", "$this")
+RECEIVERS = ("self", "cls", "$this")
 
 
 def local_variables(analysis: Analysis) -> dict[Variable, list[int]]:
@@ -21,7 +21,7 @@ def local_variables(analysis: Analysis) -> dict[Variable, list[int]]:
         for variable, own in leaves.items()
         if variable.function
         and variable.definitions
-        and variable.name not in _RECEIVERS
+        and variable.name not in RECEIVERS
         and not tree.kinds[variable.scope].startswith("class")
         and all(
             tree.kinds[leaf] in _PLAIN and tree.kinds[tree.parents[leaf]] not in _NAMING_MORE for leaf in own

@@ -35,11 +35,13 @@ class Analysis:
 
     def in_scope(self, node: int) -> list[Variable]:
         """The declared variables that can be named where a statement, or a part of one, begins."""
-        position = self.tree.starts[node]
+        visible = (each for each in self.scope_at(node).visible(self.tree.starts[node]) if each.definitions)
+        return sorted(visible, key=lambda variable: variable.definitions[0])
+
+    def scope_at(self, node: int) -> Scope:
         while node not in self._scopes:
             node = self.tree.parents[node]
-        visible = (variable for variable in self._scopes[node].visible(position) if variable.definitions)
-        return sorted(visible, key=lambda variable: variable.definitions[0])
+        return self._scopes[node]
 
 
 @collector_paused()

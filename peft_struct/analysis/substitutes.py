@@ -1,21 +1,20 @@
 """For each use of a variable in a function, the other variables that could stand in its place."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from peft_struct.analysis.fields import Fields, is_value, type_of
 from peft_struct.analysis.languages import rules_of
-from peft_struct.analysis.local_variables import local_variables
+from peft_struct.analysis.local_variables import RECEIVERS
 from peft_struct.analysis.program import Analysis
 from peft_struct.analysis.scopes import Variable
 
-MOST_FIELDS = 64
-Fields = Mapping[str, str | None]  # from a name to its type, if that is known
-
-_NAMES = ("identifier", "variable_name", "instance_variable", "constant")
-_NO_VALUES = ("function", "class", "import", "dotted_name", "namespace")  # in the kind of what defines them
+_NAMES = ("identifier", "variable_name", "instance_variable", "class_variable", "global_variable", "constant")
 _BEFORE_MEMBERS = (".", "->", "?.", "::")
+# Under these, another name would also rename a member, or change what a closure sees.
+_NAMING_MORE = ("anonymous_object_creation_expression", "anonymous_function_use_clause")
+_PACKAGE_ROOTS = ("java", "javax", "jdk", "sun", "com", "org")
 
 
 @dataclass(eq=False)
@@ -42,19 +41,15 @@ class Substitutes(NamedTuple):
     uses: list[Use]
 
 
-def fields_at(analysis: Analysis, function: int, leaf: int) -> Fields:
-    """The variables from outside the node `function` that its `leaf` sees: the innermost, then the nearest.
-
-    Which of them the function reads plays no part, since that would give a bug away.
-    """
-    outer = [each for each in analysis.in_scope(leaf) if each.scope < function and _is_value(analysis, each)]
-    outer.sort(key=lambda each: (-each.scope, abs(each.definitions[0] - function)))
-    return {each.name: _type(analysis, each) for each in outer[:MOST_FIELDS]}
-
-
 def substitutes(analysis: Analysis, fields: Fields) -> Substitutes:
     """`analysis` is that of a function alone, and `fields` are what its file declares around it."""
-    tree, own, leaves = analysis.tree, local_variables(analysis), defaultdict(list)
+    tree, leaves = analysis.tree, defaultdict(list)
+    own = {
+        each
+        for each in analysis.variables
+        if each.function and is_value(analysis, each) and each.name not in RECEIVERS
+        if not tree.kinds[each.scope].startswith("class")
+    }
     for leaf, number in analysis.bindings.items():
         leaves[analysis.variables[number]].append(leaf)
     before, after = (dict(zip(order[1:], order, strict=False)) for order in (tree.leaves, tree.leaves[::-1]))
@@ -62,7 +57,8 @@ def substitutes(analysis: Analysis, fields: Fields) -> Substitutes:
 
     def is_inherited(variable: Variable) -> bool:
         """Whether a name that nothing declares is a field, and not a class or a builtin."""
-        is_class = variable.name[0].isupper() and tree.kind(after.get(leaves[variable][0])) == "."
+        is_class = variable.name[0].isupper() or variable.name in _PACKAGE_ROOTS
+        is_class &= tree.kind(after.get(leaves[variable][0])) == "."
         return variable.name[0] == "@" or (rules_of(tree.language).static_types and not is_class)
 
     def is_ready(variable: Variable, use: int) -> bool:
@@ -80,25 +76,28 @@ def substitutes(analysis: Analysis, fields: Fields) -> Substitutes:
         is_outside |= variable not in own and variable.name in fields
         if is_outside and (variable.name in fields or is_inherited(variable)):
             everywhere[variable.name] = places[variable] = len(names)
-        elif variable in own or (not variable.function and _is_value(analysis, variable)):
+        elif variable in own or (not variable.function and is_value(analysis, variable)):
             places[variable] = len(names)
         else:
             continue
-        kind = fields.get(variable.name) if is_outside else _type(analysis, variable)
+        kind = fields.get(variable.name) if is_outside else type_of(analysis, variable)
         names.append(Name(variable.name, kind, variable not in own, named, len(variable.uses)))
     for text in (each for each in fields if each not in everywhere):
         everywhere[text] = len(names)
         names.append(Name(text, fields[text], True))
 
     reads = [(leaf, place) for each, place in places.items() for leaf in {*each.uses} - {*each.definitions}]
-    for leaf in tree.leaves:  # without its file, the analysis takes `Items` in `Items.Add(x)` for a class
-        if tree.kind(after.get(leaf)) == "." and leaf not in analysis.bindings and tree.text(leaf) in fields:
+    for leaf in tree.leaves:
+        # Without its file, the analysis takes `Items` in `Items.Add(x)` for a class, and so Ruby's constants.
+        may_be_class = tree.kind(after.get(leaf)) == "." or tree.kinds[leaf] == "constant"
+        if may_be_class and leaf not in analysis.bindings and tree.text(leaf) in fields:
             reads.append((leaf, everywhere[tree.text(leaf)]))
             names[reads[-1][1]].leaves.append(leaf)
 
     uses = []
     for leaf, place in sorted(reads):
-        if tree.kinds[leaf] in _NAMES and tree.kind(before.get(leaf)) not in _BEFORE_MEMBERS:
+        is_plain = tree.kinds[leaf] in _NAMES and tree.kinds[tree.parents[leaf]] not in _NAMING_MORE
+        if is_plain and tree.kind(before.get(leaf)) not in _BEFORE_MEMBERS:
             visible = analysis.in_scope(leaf)
             hidden = {each.name for each in visible}
             ready = (each for each in visible if each not in own or is_ready(each, leaf))
@@ -107,15 +106,3 @@ def substitutes(analysis: Analysis, fields: Fields) -> Substitutes:
             if others := sorted(at for at in offered if names[at].text != names[place].text):
                 uses.append(Use(leaf, place, others))
     return Substitutes(names, uses)
-
-
-def _is_value(analysis: Analysis, variable: Variable) -> bool:
-    """Whether it is declared, and neither as a function or class nor by an import."""
-    tree = analysis.tree
-    return bool(variable.definitions) and not any(
-        word in tree.kinds[tree.parents[variable.definitions[0]]] for word in _NO_VALUES
-    )
-
-
-def _type(analysis: Analysis, variable: Variable) -> str | None:
-    return variable.type or analysis.types.get(variable.definitions[0])

@@ -10,6 +10,7 @@ import click
 
 from peft_struct.cli import options
 from peft_struct.cli.config_file import config
+from peft_struct.errors import InputError
 from peft_struct.tasks.inputs import READINGS
 
 
@@ -65,7 +66,7 @@ def command(adapter: str, inputs: str, layout: str, everything: bool, **given: A
             Card.read(Path(adapter)).task.behaviour,
         )
         if not kind.locates and (everything or layout == "sarif"):
-            raise click.UsageError("--all and --format sarif are for an adapter of varmisuse:locate")
+            raise InputError("--all and --format sarif are for an adapter of varmisuse:locate")
         shown = findings(predictions, everything) if kind.locates else predictions
         lines: Iterable[str]
         if layout == "sarif":

@@ -7,7 +7,8 @@ import numpy as np
 from rapidfuzz import fuzz, process
 
 from peft_struct.analysis import analyze, parse
-from peft_struct.analysis.substitutes import Fields, Use, substitutes
+from peft_struct.analysis.fields import Fields
+from peft_struct.analysis.substitutes import Use, substitutes
 
 MAX_CHARS = 50_000  # a longer function is not checked
 Bug = tuple[int, str]  # the character at which the wrong name starts, and the right name

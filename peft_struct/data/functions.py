@@ -1,7 +1,7 @@
 """The functions in a source file, each with its documentation, and code with documentation removed."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from peft_struct.analysis import SyntaxTree, parse
@@ -90,16 +90,19 @@ def find_functions(code: str, language: str) -> Iterator[SourceFunction]:
     return (function for *_, function in functions_of(parse(code, language)))
 
 
-def functions_of(tree: SyntaxTree) -> Iterator[tuple[int, int, SourceFunction]]:
-    """`find_functions`, each after its first node and the byte at which it ends."""
+def functions_of(tree: SyntaxTree, others: Container[int] = ()) -> Iterator[tuple[int, int, SourceFunction]]:
+    """`find_functions`, each after its first node and the byte at which it ends.
+
+    The nodes in `others` count as functions too.
+    """
     language = tree.language
     comments = {} if language == "python" else _comments_by_last_line(tree)
     covered = 0
     for node in range(len(tree)):
         if tree.starts[node] < covered or not tree.named[node]:
             continue
-        whole = _definition(tree, node)
-        body = None if whole is None else tree.child(node, "body")
+        whole = node if node in others else _definition(tree, node)
+        body = node if node in others else None if whole is None else tree.child(node, "body")
         if whole is None or body is None:
             continue
         covered = tree.ends[node]

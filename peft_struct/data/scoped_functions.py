@@ -1,13 +1,21 @@
 """A file's functions, each with the fields that it sees and the way back to its columns in the file."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from peft_struct.analysis import analyze, parse
-from peft_struct.analysis.substitutes import fields_at
+from peft_struct.analysis import SyntaxTree, analyze, parse
+from peft_struct.analysis.fields import FieldFinder
 from peft_struct.data.choices import fields_text
 from peft_struct.data.functions import SourceFunction, functions_of, without_cuts
+
+# Code with variables that has no documentation to learn from, but can have a bug.
+_UNNAMED = {
+    "javascript": ("arrow_function", "function_expression", "generator_function"),
+    "go": ("func_literal",),
+    "php": ("anonymous_function",),
+    "c_sharp": ("property_declaration", "indexer_declaration", "operator_declaration"),
+}
 
 
 @dataclass(frozen=True)
@@ -21,16 +29,28 @@ class ScopedFunction(SourceFunction):
 def find_scoped_functions(code: str, language: str) -> Iterator[ScopedFunction]:
     tree = parse(code, language)
     analysis = analyze(tree)
-    bound = sorted(analysis.bindings)
+    bound, finder = sorted(analysis.bindings), FieldFinder(analysis)
     starts = [tree.starts[leaf] for leaf in bound]
-    for node, end, function in functions_of(tree):
+    for node, end, function in functions_of(tree, _unnamed(tree)):
         last = bisect_left(starts, end) - 1
-        fields = fields_at(analysis, node, bound[last]) if last >= 0 and bound[last] > node else {}
+        fields = finder.at(node, bound[last]) if last >= 0 and bound[last] > node else {}
         written = tree.source[tree.source.rfind(b"\n", 0, tree.starts[node]) + 1 : end].decode().split("\n")
         indents = (
             len(whole) - len(part) for whole, part in zip(written, function.code.split("\n"), strict=True)
         )
         yield ScopedFunction(function.line, function.code, "", fields_text(fields), tuple(indents))
+
+
+def _unnamed(tree: SyntaxTree) -> set[int]:
+    """Those that neither are a named function nor hold one, as the wrapper of a whole module does."""
+    if not (kinds := _UNNAMED.get(tree.language)):
+        return set()
+    ends = [end for _, end, _ in functions_of(tree)]
+    return {
+        node
+        for node, kind in enumerate(tree.kinds)
+        if kind in kinds and bisect_right(ends, tree.starts[node]) == bisect_right(ends, tree.ends[node])
+    }
 
 
 def place_as_written(code: str, language: str, stripped: str, start: int) -> tuple[int, int]:

@@ -58,20 +58,28 @@ def table_of(code: str, language: str, tokenizer: "PreTrainedTokenizerBase") -> 
 def cut(table: np.ndarray, subwords: int) -> np.ndarray:
     """The part of a text's table that its first `subwords` subwords reach."""
     nodes, edges, links = (table[table[:, 0] == what] for what in (NODE, EDGE, LINK))
-    kept = nodes[:, 2] < subwords
-    numbers = kept.cumsum() - 1
-    edges, links = edges[kept[edges[:, 1:3]].all(1)], links[links[:, 1] < subwords]
-    edges[:, 1:3], links[:, 2] = numbers[edges[:, 1:3]], numbers[links[:, 2]]
-    return np.concatenate([nodes[kept], edges, links])
+    return _part(nodes, edges, links[links[:, 1] < subwords], nodes[:, 2] < subwords)
 
 
 def window(table: np.ndarray, start: int, stop: int) -> np.ndarray:
-    """The whole graph, linked to these subwords alone, which are counted anew. `cut` keeps all of it."""
-    links = table[:, 0] == LINK
-    table = table[~links | ((start <= table[:, 1]) & (table[:, 1] < stop))]
-    table[table[:, 0] == LINK, 1] -= start
-    table[table[:, 0] == NODE, 2] = -1
-    return table
+    """These subwords, counted anew, with their leaves' ancestors and neighbours. `cut` keeps all of it."""
+    nodes, edges, links = (table[table[:, 0] == what] for what in (NODE, EDGE, LINK))
+    links = links[(start <= links[:, 1]) & (links[:, 1] < stop)]
+    is_leaf, kept = np.zeros((2, len(nodes)), dtype=bool)
+    is_leaf[links[:, 2]] = kept[links[:, 2]] = kept[0] = True
+    kept[edges[is_leaf[edges[:, 1:3]].any(1), 1:3]] = True
+    parents, children = edges[edges[:, 3] == EDGE_KINDS.index("child"), 1:3].T
+    while (missing := kept[children] & ~kept[parents]).any():
+        kept[parents[missing]] = True
+    nodes[:, 2], links[:, 1] = -1, links[:, 1] - start
+    return _part(nodes, edges, links, kept)
+
+
+def _part(nodes: np.ndarray, edges: np.ndarray, links: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The table of the nodes that are `kept`. It overwrites `links`."""
+    numbers, edges = kept.cumsum() - 1, edges[kept[edges[:, 1:3]].all(1)]
+    edges[:, 1:3], links[:, 2] = numbers[edges[:, 1:3]], numbers[links[:, 2]]
+    return np.concatenate([nodes[kept], edges, links])
 
 
 def scramble(table: np.ndarray) -> np.ndarray:

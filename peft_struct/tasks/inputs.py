@@ -4,7 +4,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
@@ -97,7 +97,7 @@ class _File:
 
     path: Path
     name: str
-    locates: bool
+    task: Task
 
     def lines(self) -> Iterator[Input]:
         """Each line that is not blank, with its indentation."""
@@ -108,13 +108,21 @@ class _File:
 
     def by_line(self) -> Iterator[Input]:
         deque(self.lines(), 0)  # a line that cannot be read is an error before any prediction
-        return (
-            self._whole(line.source, int(line.name.rpartition(":")[2]), str.strip) for line in self.lines()
-        )
+        return (item for line in self.lines() for item in self._on_line(line))
+
+    def _on_line(self, line: Input) -> list[Input]:
+        """Each function there may have a bug of its own."""
+        number, language = int(line.name.rpartition(":")[2]), str(self.task.source_language)
+        locates = self.task.behaviour.locates
+        functions = functions_in(line.source, language, line.name, find_scoped_functions) if locates else []
+        found = [_function_input(self.name, replace(each, line=number)) for each in functions]
+        return found or [self._whole(line.source, number, str.strip)]
 
     def _whole(self, text: str, line: int, trim: Callable[[str], str] = str) -> Input:
         return Input(
-            f"{self.name}:{line}", trim(text), place=Place(text, self.name, line) if self.locates else None
+            f"{self.name}:{line}",
+            trim(text),
+            place=Place(text, self.name, line) if self.task.behaviour.locates else None,
         )
 
     def code(self, language: str | None) -> str:
@@ -123,7 +131,9 @@ class _File:
     def by_function(self, language: str | None) -> list[Input]:
         """Each function, or else the whole text."""
         code = self.code(language)
-        if language and (functions := functions_in(code, language, self.name, _FINDERS[self.locates])):
+        if language and (
+            functions := functions_in(code, language, self.name, _FINDERS[self.task.behaviour.locates])
+        ):
             return [_function_input(self.name, function) for function in functions]
         return [self._whole(code, 1)] if code else []
 
@@ -200,7 +210,7 @@ def _from_stream(stream: IO[bytes], name: str, request: _Request) -> Iterator[In
     """What comes through a pipe is a table if it is JSON, and otherwise in the task's language."""
     with TemporaryDirectory() as scratch:
         file, language = (
-            _File(Path(scratch, "rows.jsonl"), name, request.task.behaviour.locates),
+            _File(Path(scratch, "rows.jsonl"), name, request.task),
             request.task.source_language,
         )
         with file.path.open("wb") as copy:
@@ -234,7 +244,7 @@ def _from_path(path: Path, request: _Request, notes: list[str]) -> Iterator[Inpu
     task, language, file = (
         request.task,
         request.task.source_language,
-        _File(path, str(path), request.task.behaviour.locates),
+        _File(path, str(path), request.task),
     )
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")

@@ -10,6 +10,7 @@ import torch
 
 from peft_struct import InputError, Options, load_predictor, run_benchmark, train_adapter
 from peft_struct.data.choices import MAX_CHARS, Choices
+from peft_struct.graph import table
 from peft_struct.tasks import get_task
 from peft_struct.tasks.windows import choice_scores, collate, encode_function
 from peft_struct.training.backbone import Backbone
@@ -90,6 +91,13 @@ def test_only_what_passes_the_threshold_is_shown_unless_all_is_asked_for(trained
     assert "1 of 2 functions are too long to be checked" in shown.stderr
 
 
+def test_each_function_on_a_line_is_checked(trained, cli):
+    line = f"  class A {{ {BUGGY} {BUGGY} }}"
+    shown = cli("predict", trained[0], "--format", "text", "--all", stdin=f"\n{line}\n").stdout.splitlines()
+    columns = [line.index("a; }") + 1, line.rindex("a; }") + 1]
+    assert [each.split(": ")[0] for each in shown] == [f"stdin:2:{column}" for column in columns]
+
+
 def test_a_card_without_its_calibration_is_damaged(trained, tmp_path):
     card = json.loads((trained[0] / "peft_struct.json").read_text())
     del card["training"]["calibration"]
@@ -144,6 +152,9 @@ def test_windows_hold_every_token_and_padding_changes_nothing(tiny, length):
     assert max(len(each.source) for each in windows.rows) <= length
     assert [windows.rows[at].source[place] for at, place in windows.places.T] == rows[0].source.tolist()
     assert len(windows.uses) == 24
+    whole = table.table_of(codes[0], "java", backbone.tokenizer)
+    sizes = [len(each.graphs[0]) for each in windows.rows]
+    assert sizes == [len(whole)] if length == 512 else max(sizes) < len(whole)
 
     def offered(some):
         batch = collate(backbone.collator, some)
@@ -160,4 +171,4 @@ def test_other_commands_say_what_they_cannot_do(cli, options, short, tmp_path):
         in cli("score", "--task", LOCATE, "--predictions", file, "--references", file, status=1).stderr
     )
     cli("train", *short, "--method", "lora", "--beams", 1, "--out", tmp_path / "out")
-    assert "are for an adapter of" in cli("predict", tmp_path / "out", file, "--all", status=2).stderr
+    assert "are for an adapter of" in cli("predict", tmp_path / "out", file, "--all", status=1).stderr

@@ -201,3 +201,36 @@ def test_calibration_corrects_overconfidence_and_keeps_its_false_alarms():
     assert (fitted.slope, fitted.intercept) == pytest.approx((1 / 3, -1 / 3), abs=0.04)
     alarms = np.mean([fitted.probability(each) > fitted.threshold for each in chances[1][~is_right[1]]])
     assert alarms == pytest.approx(0.01, abs=0.004)
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "last"),
+    [
+        ("javascript", "function f({w, h}) { g({w, h}); return w; }", ("w", {"h"})),
+        ("javascript", "app.get('/', (w, h) => { return x => w; });", ("w", {"h", "x"})),
+        ("javascript", "(function () { var n = 1; function f(w) { return w; } })();", ("w", {"n"})),
+        ("ruby", "def f(w:, h:)\n  g(h:)\n  w\nend", ("w", {"h"})),
+        ("ruby", "LO = 1\nHI = 2\ndef f(a)\n  a.clamp(LO, LO)\nend", ("LO", {"a", "HI"})),
+        ("c_sharp", "class A { object F(int w, int h) { g(w); return new { w, h }; } }", ("w", {"h"})),
+        ("c_sharp", "class A { int w, h; int Area => w * w; }", ("w", {"h", "Area"})),
+        ("go", "package p\nvar f = func(w, h int) int { return w }", ("w", {"h", "f"})),
+        ("python", "def f():\n    match g():\n        case [w, h]:\n            return w", ("w", {"h"})),
+        ("java", "class A { int n; static int k; static void f(int a) { java.a.B.g(a); } }", ("a", {"k"})),
+        ("java", "class A { int n; void f(int a) { g(a); for (int n = 0;;); } }", ("a", {"n"})),
+    ],
+)
+def test_other_ways_to_write_a_variable_or_a_function(language, code, last):
+    assert offers(choices_in(code, language))[-1] == last
+
+
+def test_of_many_fields_the_nearest_are_offered():
+    lines = [f"v{number} = 0" for number in range(200)]
+    [function] = find_scoped_functions("\n".join([*lines, "def f(a): return a"]), "python")
+    assert function.fields.split()[::2] == [f"v{number}" for number in range(199, 135, -1)]
+
+
+def test_a_file_beside_the_three_splits_is_refused(tmp_path):
+    for name in ("train", "valid", "test", "."):
+        project(tmp_path / name, 1)
+    with pytest.raises(InputError, match=r"A0\.java lies in none"):
+        load_task(LOCATE, tmp_path)

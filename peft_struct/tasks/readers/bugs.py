@@ -40,11 +40,18 @@ def _stdlib_functions() -> Iterator[tuple[str, ScopedFunction]]:
         )
 
 
-def _given_splits(keys: list[str]) -> dict[str, str] | None:
-    """Each top folder's split, if all the files lie in one folder for each split."""
+def _given_splits(folder: Path, keys: list[str]) -> dict[str, str] | None:
+    """Each top folder's split, if there is one for every split."""
     splits = {name: split for split, names in SPLIT_NAMES.items() for name in names}
     tops = {top: splits.get(top.lower(), "") for top in {key.partition("/")[0] for key in keys}}
-    return tops if sorted(tops.values()) == sorted(SPLIT_NAMES) else None
+    if not {*tops.values()} >= {*SPLIT_NAMES}:
+        return None
+    if strays := [top for top, split in tops.items() if not split]:
+        raise InputError(
+            f"{folder}: it has a folder for each split, and {min(strays)} lies in none; "
+            "move it into one, or rename one of them to have all the files split"
+        )
+    return tops
 
 
 def read_bugs(task: Task, folder: Path | None, language: str | None, monitor: Monitor) -> TaskData:
@@ -62,7 +69,7 @@ def read_bugs(task: Task, folder: Path | None, language: str | None, monitor: Mo
         if twins and seen.isdisjoint(marks := [squeeze(row.source) for row in twins]):
             seen.update(marks)
             keyed.append((key, twins))
-    if tops := folder and _given_splits([key for key, _ in functions]):
+    if tops := folder and _given_splits(folder, [key for key, _ in functions]):
         parts = [
             [twins for key, twins in keyed if tops[key.partition("/")[0]] == split] for split in SPLIT_NAMES
         ]
