@@ -12,6 +12,7 @@ from peft.tuners import lora
 from torch import nn
 
 from peft_struct.backbones.families import ModelLayout
+from peft_struct.decoding.encoder import in_groups
 from peft_struct.decoding.linear import BlockedLinear, Int8Linear
 from peft_struct.errors import InputError
 from peft_struct.methods.tuner import WrappingLayer
@@ -55,6 +56,8 @@ def _block(backbone: Any, layout: ModelLayout, blocked: Callable[[nn.Linear], nn
             backbone.set_submodule(path, blocked(linear))
     for path in layout.sites:
         wrap_forward(backbone.get_submodule(path), _run_site, training=False)
+    if backbone.config.is_encoder_decoder and backbone.can_generate():
+        wrap_forward(backbone.get_submodule(layout.stacks[0]), in_groups, training=False)
 
 
 def _run_site(site: Any, forward: Any, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ import transformers
 
 from peft_struct import InputError, draft_decoding, speed_up
 from peft_struct.decoding import batch as decoding_batch
-from peft_struct.decoding import frozen
+from peft_struct.decoding import encoder, frozen
 from peft_struct.decoding.drafts import Drafter, Odds
 from peft_struct.decoding.passes import CACHE
 from peft_struct.decoding.steering import Steering
@@ -226,6 +226,22 @@ def test_a_frozen_model_gives_the_same_outputs_with_lora_merged(family, task, me
     inputs, options = lively(plain, task)
     ids = generate(model, inputs, custom_generate=draft_decoding, **options)[0]
     assert ids.equal(generate(plain, inputs, **options)[0])
+
+
+@pytest.mark.skipif(DEVICE != "cpu" or not frozen.has_blocked_products(torch.float32), reason="for x86 CPUs")
+@over([T5, BART, PLBART], METHODS)
+def test_a_frozen_encoder_reads_rows_of_like_length_together(family, task, method, monkeypatch):
+    monkeypatch.setattr(encoder, "_CALL_TOKENS", 2)
+    plain, shapes = adapted(family, task, method), []
+    frozen.freeze(model := copy.deepcopy(plain), torch.float32)
+    inputs = fitted(plain, batch(task, (4, 12, 3, 11), labels=True))
+    last = [each for each in model.get_encoder().modules() if "Norm" in type(each).__name__][-1]
+    with last.register_forward_hook(lambda _, args, __: shapes.append(args[0].shape[:2])), torch.no_grad():
+        torch.testing.assert_close(model(**inputs).logits, plain(**inputs).logits, atol=1e-4, rtol=1e-4)
+    assert shapes == [(2, 12), (2, 4)]
+    del inputs["labels"]
+    for options in ({"num_beams": 2}, {"custom_generate": draft_decoding}):
+        assert generate(model, inputs, **options)[0].equal(generate(plain, inputs, **options)[0])
 
 
 needs_int8 = pytest.mark.skipif(not frozen.has_int8_products(), reason="the processor has no VNNI")
