@@ -150,7 +150,7 @@ def test_real_fixes_all_join_training_and_keep_their_bug(tmp_path):
         {"Buggy": buggy, "fixed": buggy.replace("+ a", "- a")},
         {"Buggy": held_out[1].source, "fixed": held_out[0].source},
     ]
-    placed = [{"buggy": buggy, "start": buggy.rindex("a"), "wrong": "a", "right": "b"}]
+    placed = [{"buggy": buggy, "start": float(buggy.rindex("a")), "wrong": "a", "right": "b"}]
     for name, table in (("pairs.csv", rows), ("placed.jsonl", placed)):
         write_table(tmp_path / name, table)
         data = load_task(LOCATE, folder, limit=4, fixes=tmp_path / name)

@@ -27,6 +27,7 @@ def _fixed(record: Record) -> str:
     if "fixed" in record:
         return record.text("fixed")
     (start, wrong, right), buggy = (record.text(each).strip() for each in _PLACED), str(record.cells["buggy"])
+    start = start.removesuffix(".0")  # as pandas may write a whole number
     if not (start.isdecimal() and len(start) < 10 and wrong and buggy.startswith(wrong, int(start))):
         raise InputError(
             f"{record.where}: {wrong[:40]!r} does not stand at character {start[:20]} of `buggy`"
