@@ -24,7 +24,7 @@ from turns import Clock, in_turns, now
 
 from peft_struct import load_backbone, speed_up
 from peft_struct.backbones.codec import Codec
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout, linear_layers
 from peft_struct.backbones.loading import read_config
 from peft_struct.graph.table import table_of
 from peft_struct.tasks import load_task
@@ -94,7 +94,7 @@ def frozen_operations(model: Any, rows: list[Row]) -> float:
     layout, head = ModelLayout(model), model.get_output_embeddings()
     sources, targets = sum(len(row.source) for row in rows), sum(row.num_target_tokens for row in rows)
     total = 0 if head is None else head.weight.numel() * targets
-    for path in layout.linear_layers():
+    for path in linear_layers(model):
         site, _, name = path.rpartition(".")
         if len(layout.stacks) == 1:
             tokens = sources + targets * (head is not None)

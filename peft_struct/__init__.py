@@ -14,11 +14,14 @@ if TYPE_CHECKING:
     from peft_struct.bench.benchmark import run_benchmark as run_benchmark
     from peft_struct.bench.grid import run_grid as run_grid
     from peft_struct.bench.prediction import predict as predict
+    from peft_struct.bench.prediction import predict_patch as predict_patch
     from peft_struct.bench.settings import Options as Options
     from peft_struct.bench.training import train_adapter as train_adapter
     from peft_struct.decoding.greedy import draft_decoding as draft_decoding
     from peft_struct.errors import InputError as InputError
     from peft_struct.graph import build_graph as build_graph
+    from peft_struct.inference.embedding import with_graphs as with_graphs
+    from peft_struct.inference.export import export_adapter as export_adapter
     from peft_struct.inference.findings import sarif as sarif
     from peft_struct.inference.indexes import edit_index as edit_index
     from peft_struct.inference.own_model import with_retrieval as with_retrieval
@@ -50,17 +53,20 @@ _HOMES = {
     "build_graph": "graph",
     "draft_decoding": "decoding.greedy",
     "edit_index": "inference.indexes",
+    "export_adapter": "inference.export",
     "initialize_prefix": "retrieval",
     "load_backbone": "backbones.loading",
     "load_predictor": "inference.predictor",
     "lora_config": "methods",
     "plus_config": "methods",
     "predict": "bench.prediction",
+    "predict_patch": "bench.prediction",
     "run_benchmark": "bench.benchmark",
     "run_grid": "bench.grid",
     "sarif": "inference.findings",
     "speed_up": "speed.training",
     "train_adapter": "bench.training",
+    "with_graphs": "inference.embedding",
     "with_retrieval": "inference.own_model",
 }
 __all__ = list(_HOMES)

@@ -116,16 +116,28 @@ def claim(folder: Path, record: str) -> Iterator[None]:
 def require_same(folder: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
     """Refuse to mix work made with `wanted` settings into a folder made with `stored` ones.
 
-    A setting that the folder's format version did not have yet is no difference.
+    A setting that the folder's format version did not have yet is no difference, unless it is switched on.
     """
+    stored = {"load_in_4bit": False, **stored}
     changes = [
         f"{name} was {stored[name]}, now {value}"
         for name, value in json.loads(json.dumps(wanted)).items()
         # The rows' hashes speak for the first two, so data may move or be renamed.
-        if stored.get(name, value) != value and name not in ("data", "columns", "accumulation")
+        # `require_same_template` does for the last.
+        if stored.get(name, value) != value
+        and name not in ("data", "columns", "accumulation", "chat_template")
     ]
     if changes:
         raise InputError(f"{folder} was made with other settings ({'; '.join(changes)}); use another --out")
+
+
+def require_same_template(folder: Path, stored: bool, wanted: bool) -> None:
+    """Each says whether a chat template is in use."""
+    if stored != wanted:
+        how, remedy = ("with", "leave out") if stored else ("without", "pass")
+        raise InputError(
+            f"{folder} was made {how} a chat template; {remedy} --no-chat-template, or use another --out"
+        )
 
 
 def require_same_inputs(

@@ -7,14 +7,20 @@ from io import BytesIO
 from peft_struct.errors import InputError
 
 
-def decode_source(source: bytes, language: str) -> str:
-    """UTF-8, or for Python the encoding that its coding line declares. A byte-order mark and CRLF stay."""
+def source_encoding(source: bytes, language: str) -> str:
+    """UTF-8, or for Python the encoding that its coding line declares."""
     try:
         encoding = tokenize.detect_encoding(BytesIO(source).readline)[0] if language == "python" else "utf-8"
     except SyntaxError:  # decoding names the line, which this error does not
         encoding = "utf-8"
+    return encoding.removesuffix("-sig")
+
+
+def decode_source(source: bytes, language: str) -> str:
+    """A byte-order mark and CRLF stay."""
+    encoding = source_encoding(source, language)
     try:
-        return source.decode(encoding.removesuffix("-sig"))
+        return source.decode(encoding)
     except UnicodeDecodeError as error:
         line = source.count(b"\n", 0, error.start) + 1
         raise InputError(f"line {line}: {undecodable(source, error.encoding)}") from None

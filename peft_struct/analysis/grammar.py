@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from peft_struct.analysis.comments import DocForm
+
 # Text to put before and after a snippet, so that the grammar takes it for a whole file.
 Wrapper = tuple[bytes, bytes]
 BARE: Wrapper = (b"", b"")
@@ -16,9 +18,12 @@ class Grammar:
     extensions: tuple[str, ...]
     identifiers: frozenset[str]
     """Kinds of leaf that are names."""
+    documentation: DocForm
     aliases: tuple[str, ...] = ()
     atoms: frozenset[str] = frozenset()
     """Kinds, besides names, that are one token although the grammar gives them children."""
+    needs_lines: bool = True
+    """Whether line breaks matter outside comments and directives."""
     wrappers: Callable[[bytes], Sequence[Wrapper]] = lambda source: (BARE,)
     """The ways to read a source, the likeliest first."""
     respell: Callable[[bytes], tuple[bytes, list[tuple[int, int]]]] | None = None

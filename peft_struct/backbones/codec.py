@@ -7,10 +7,21 @@ from typing import NamedTuple
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
 from peft_struct.analysis import SyntaxTree, parse
+from peft_struct.backbones.chat import chat_frame, end_of_answer, template_ids
 from peft_struct.errors import InputError
 
 # RoBERTa and its kin number their positions from just past the padding id.
-_OFFSET_POSITIONS = ("camembert", "roberta", "xlm-roberta")
+_OFFSET_POSITIONS = (
+    "camembert",
+    "data2vec-text",
+    "longformer",
+    "mpnet",
+    "roberta",
+    "roberta-prelayernorm",
+    "xlm-roberta",
+    "xlm-roberta-xl",
+    "xmod",
+)
 
 Text = str | list[int]  # as it is written, or as `Codec.tokenize` gave it
 
@@ -34,7 +45,7 @@ class Encoded(NamedTuple):
 def max_positions(config: PreTrainedConfig) -> int | None:
     """The most ids that one source or one target may have, or None where positions are relative."""
     positions = getattr(config, "max_position_embeddings", None)
-    if positions is None:
+    if positions is None or positions < 0:
         return None
     if config.model_type in _OFFSET_POSITIONS:
         positions -= config.pad_token_id + 1
@@ -49,10 +60,15 @@ class Codec:
     and is lowered to `max_positions` where it is higher. Without a config, that is the tokenizer's limit.
 
     For CAUSAL_LM a source ends with a line break, and its target is meant to be appended to it.
+    With `chat`, they are the user's message and the answer in the tokenizer's chat template.
     """
 
     def __init__(
-        self, config: PreTrainedConfig | None, tokenizer: PreTrainedTokenizerBase, task_type: str
+        self,
+        config: PreTrainedConfig | None,
+        tokenizer: PreTrainedTokenizerBase,
+        task_type: str,
+        chat: bool = False,
     ) -> None:
         self.tokenizer = tokenizer
         self._shares_positions = task_type == "CAUSAL_LM"  # its source and target are one sequence
@@ -61,9 +77,15 @@ class Codec:
         before, after = self._frame(tokenizer("a")["input_ids"], "a")
         pair_before, between, pair_after = self._frame(tokenizer("a", "b")["input_ids"], "a", "b")
         end = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
-        if task_type == "CAUSAL_LM":
+        if chat:
+            if task_type != "CAUSAL_LM" or not tokenizer.chat_template:
+                raise InputError("chat_template needs a decoder-only model, and a tokenizer that has one")
+            before, after = (template_ids(tokenizer, text) for text in chat_frame(tokenizer)[:2])
+            pair_before, pair_after = before, after
+            self._target_frame: list[list[int]] = [[], [end_of_answer(tokenizer)]]
+        elif task_type == "CAUSAL_LM":
             after = pair_after = self._text_ids("\n")
-            self._target_frame: list[list[int]] = [[], end]
+            self._target_frame = [[], end]
         else:
             self._target_frame = self._frame(tokenizer(text_target="a")["input_ids"], "a")
         self.source_frame = (before, after)

@@ -28,18 +28,19 @@ from transformers.utils import logging
 from peft_struct.analysis import resolve_language
 from peft_struct.backbones.checkpoints import FILE_OPTIONS, Checkpoint, locate
 from peft_struct.backbones.codec import max_positions
-from peft_struct.backbones.families import ModelLayout, head_modules, require_in_memory
+from peft_struct.backbones.layout import head_modules, require_in_memory
+from peft_struct.backbones.quantizing import four_bit_config, import_without_kernels, keep_trainable
 from peft_struct.backbones.roberta_seq2seq import RobertaWithDecoder, UniXcoderSeq2Seq
 from peft_struct.backbones.tokenization import UniXcoderTokenizer, language_tokens, load_tokenizer
 from peft_struct.errors import InputError
 
-_AUTO_CLASSES = {
+AUTO_CLASSES = {
     "SEQ_2_SEQ_LM": AutoModelForSeq2SeqLM,
     "SEQ_CLS": AutoModelForSequenceClassification,
     "FEATURE_EXTRACTION": AutoModel,
     "CAUSAL_LM": AutoModelForCausalLM,
 }
-TASK_TYPES = tuple(_AUTO_CLASSES)
+TASK_TYPES = tuple(AUTO_CLASSES)
 _NO_CONVERSION = "DISABLE_SAFETENSORS_CONVERSION"
 
 
@@ -51,6 +52,7 @@ def load_backbone(
     source_language: str | None = None,
     target_language: str | None = None,
     language_codes: str | None = None,
+    load_in_4bit: bool = False,
     **from_pretrained_kwargs: Any,
 ) -> tuple[PreTrainedModel, PreTrainedTokenizerBase]:
     """Return the model and tokenizer of an alias, a Hub id or a folder.
@@ -63,6 +65,7 @@ def load_backbone(
         target_language: The same for the outputs. PLBART and UniXcoder choose special tokens by these
             two, so give the same ones for training and for prediction.
         language_codes: PLBART's language tokens: `base`, `multi` or `none`. By default the checkpoint's own.
+        load_in_4bit: Store the layers' linear weights in four bits, with bitsandbytes.
         from_pretrained_kwargs: Passed on to transformers. `dtype` defaults to float32, and `use_kernels`,
             which fetches native code from the Hub, to False.
 
@@ -78,6 +81,8 @@ def load_backbone(
     options = {**from_pretrained_kwargs, **checkpoint.options}
     options.setdefault("dtype", options.pop("torch_dtype", torch.float32))
     options.setdefault("use_kernels", "kernel_config" in options)
+    if not options["use_kernels"]:
+        import_without_kernels()
 
     with _quiet_loading(), _short_errors(checkpoint):
         config = AutoConfig.from_pretrained(checkpoint.name, **checkpoint.options)
@@ -85,19 +90,23 @@ def load_backbone(
         model_class = _model_class(checkpoint, config, tokenizer, task)
         if task == "SEQ_CLS":
             options |= _label_options(config, num_labels, options)
+        if load_in_4bit:
+            options["quantization_config"] = four_bit_config(_empty(model_class, config), options["dtype"])
         model, report = model_class.from_pretrained(
             checkpoint.name, **{**options, "output_loading_info": True, "ignore_mismatched_sizes": True}
         )
     _check_weights(checkpoint, config, model, task, report)
+    keep_trainable(model)
     if head_modules(model) or isinstance(model, UniXcoderSeq2Seq):  # offloading breaks these even untuned
         require_in_memory(model)
 
-    if model.config.get_text_config().pad_token_id is None or task == "SEQ_CLS":
+    if getattr(model.config.get_text_config(), "pad_token_id", None) is None or task == "SEQ_CLS":
         # A decoder-only classifier finds each row's last token by this id.
         model.config.get_text_config().pad_token_id = tokenizer.pad_token_id
     if task in ("SEQ_2_SEQ_LM", "CAUSAL_LM"):
         _reset_generation(model, tokenizer)
-    model.language_tokens = language_tokens(tokenizer, task)
+    model.language_tokens, model.code_tokenizer = language_tokens(tokenizer, task), tokenizer
+    model.untrained_weights = sorted(report["missing_keys"])
     if limit := max_positions(model.config):
         tokenizer.model_max_length = limit
     return model, tokenizer
@@ -110,14 +119,30 @@ def read_config(name_or_path: str | os.PathLike[str]) -> PreTrainedConfig:
         return AutoConfig.from_pretrained(checkpoint.name, **checkpoint.options)
 
 
-def require_adaptable(config: PreTrainedConfig) -> None:
-    """Refuse an architecture that this package's methods do not support."""
-    with _quiet_loading(), _short_errors(Checkpoint(config.name_or_path, {})), torch.device("meta"):
-        ModelLayout(AutoModel.from_config(copy.deepcopy(config), trust_remote_code=False))
+def read_tokenizer(name_or_path: str, config: PreTrainedConfig) -> PreTrainedTokenizerBase:
+    """A checkpoint's tokenizer, to read ids with."""
+    checkpoint = locate(name_or_path)
+    with _quiet_loading(), _short_errors(checkpoint):
+        return load_tokenizer(checkpoint, config, "FEATURE_EXTRACTION", None, None)
+
+
+def empty_model(config: PreTrainedConfig, task_type: str = "FEATURE_EXTRACTION") -> PreTrainedModel:
+    """A checkpoint's model on the meta device, where it has shapes and no weights."""
+    checkpoint = Checkpoint(config.name_or_path, {})
+    import_without_kernels()
+    with _quiet_loading(), _short_errors(checkpoint):
+        return _empty(_model_class(checkpoint, config, None, task_type), config)
+
+
+def _empty(model_class: Any, config: PreTrainedConfig) -> PreTrainedModel:
+    with torch.device("meta"):
+        if hasattr(model_class, "from_config"):
+            return model_class.from_config(copy.deepcopy(config), trust_remote_code=False)
+        return model_class(copy.deepcopy(config))
 
 
 def _model_class(
-    checkpoint: Checkpoint, config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase, task: str
+    checkpoint: Checkpoint, config: PreTrainedConfig, tokenizer: PreTrainedTokenizerBase | None, task: str
 ) -> Any:
     if task == "SEQ_2_SEQ_LM" and config.model_type == "roberta":
         return UniXcoderSeq2Seq if isinstance(tokenizer, UniXcoderTokenizer) else RobertaWithDecoder
@@ -129,7 +154,7 @@ def _model_class(
     decoder_only = kind in MODEL_FOR_CAUSAL_LM_MAPPING and kind not in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
     if task == "SEQ_2_SEQ_LM" and decoder_only and not reads_both_ways:
         raise InputError(f"{checkpoint.name} is a decoder-only model: load it for CAUSAL_LM")
-    return _AUTO_CLASSES[task]
+    return AUTO_CLASSES[task]
 
 
 def _label_options(

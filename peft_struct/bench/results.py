@@ -10,7 +10,14 @@ from typing import Any
 from peft_struct.bench.layout import FORMAT_VERSION, RESULTS, predictions_file, tuning_folder
 from peft_struct.errors import InputError
 from peft_struct.metrics import signatures
-from peft_struct.storage import read_json, require_ours, require_same, require_same_inputs, write_json
+from peft_struct.storage import (
+    read_json,
+    require_ours,
+    require_same,
+    require_same_inputs,
+    require_same_template,
+    write_json,
+)
 from peft_struct.training.experiment import Experiment
 from peft_struct.training.hardware import hardware, versions
 from peft_struct.training.settings import Settings
@@ -57,6 +64,7 @@ def open_results(
         (results["data"]["hashes"], experiment.data.hashes),
         (results["backbone_fingerprint"], experiment.fingerprint),
     )
+    require_same_template(folder, results["task"].get("chats", False), experiment.task.chats)
     if results["data"].setdefault("searched_hash", experiment.look_up.digest) != experiment.look_up.digest:
         raise InputError(f"{folder} was made with other data (in: train); use another --out")
     for method, rate in rates.items():

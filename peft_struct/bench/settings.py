@@ -42,6 +42,8 @@ class Options:
         eval_every: Steps between validations.
         patience: Stop after this many validations without a gain; 0 never stops early.
         precision: `auto`, `float32`, `bfloat16` or `float16`.
+        load_in_4bit: Store the frozen backbone's linear weights in four bits, with bitsandbytes.
+        chat_template: Use an instruction model's, for generation.
         device: `auto`, `cpu`, `cuda` or `mps`.
         gradient_checkpointing: Compute activations again in the backward pass, to save memory.
         report_to: Trackers as Trainer names them, such as `tensorboard`.
@@ -72,6 +74,8 @@ class Options:
     eval_every: int | None = None
     patience: int | None = None
     precision: str = "auto"
+    load_in_4bit: bool = False
+    chat_template: bool = True
     device: str = "auto"
     gradient_checkpointing: bool = False
     report_to: Sequence[str] | str = ()
@@ -83,7 +87,14 @@ class Options:
                 raise InputError(f"unknown {name} {getattr(self, name)!r}; choose from {', '.join(choices)}")
         if self.max_steps is not None and self.epochs is not None:
             raise InputError("give --max-steps or --epochs, not both")
-        may_be_zero = ("eval_limit", "patience", "checkpoint_seconds", "gradient_checkpointing")
+        may_be_zero = (
+            "eval_limit",
+            "patience",
+            "checkpoint_seconds",
+            "gradient_checkpointing",
+            "load_in_4bit",
+            "chat_template",
+        )
         for name, value in vars(self).items():
             if isinstance(value, int | float) and (value or name not in may_be_zero):
                 _require_positive(name, value)
@@ -141,6 +152,8 @@ def resolve_settings(options: Options, task: Task, precision: str) -> Settings:
         beams=beams,
         num_virtual_tokens=options.num_virtual_tokens or PREFIX_LENGTH,
         precision=precision,
+        load_in_4bit=options.load_in_4bit,
+        chat_template=options.chat_template,
         eval_every=options.eval_every or (None if has_budget else preset.eval_every),
         patience=preset.patience if options.patience is None else options.patience,
         validation_rows=preset.validation_rows,
@@ -179,6 +192,9 @@ def resolve_learning_rates(options: Options, task: Task, methods: Sequence[Metho
 def default_folder(settings: Settings, learning_rate: object, ending: str) -> Path:
     """A folder under runs/ that is the same for the same command, and another for other settings."""
     alike = asdict(settings) | {"accumulation": 1}  # so that a run that lacked memory goes on in its folder
+    for name in ("load_in_4bit", "chat_template"):  # folders were named before these existed
+        if alike[name] == getattr(Settings, name):
+            del alike[name]
     return Path(
         "runs",
         folder_name(

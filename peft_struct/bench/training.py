@@ -128,9 +128,10 @@ def train_adapter(
             outputs = replace(run.evaluator(), beams=beams).outputs(
                 experiment.rows("validation", chosen), monitor
             )
+        scores = Scores(score_values(task, [each.value for each in outputs], validation))
+        run.keep(scores={"this model": dict(scores), **beside})
     for note in output_notes(experiment.task, len(outputs), count_outputs(outputs)):
         monitor.note(note)
-    scores = Scores(score_values(task, [each.value for each in outputs], validation))
     scores.beside = beside
     if training.get("failure"):
         raise FailedRunError(folder, scores, training["failure"])

@@ -8,7 +8,7 @@ import click
 
 from peft_struct.errors import InputError
 
-COMMANDS = ("bench", "train", "predict", "index", "score", "graph", "cache")
+COMMANDS = ("bench", "train", "predict", "export", "index", "score", "graph", "cache")
 
 
 class PlainGroup(click.Group):

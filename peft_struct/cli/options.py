@@ -81,7 +81,7 @@ def training_options(
             "--task",
             multiple=repeatable,
             help="summarize:LANGUAGE, translate:java-cs, translate:cs-java, refine:small, "
-            "refine:medium, concode, defect, clone, varmisuse or varmisuse:locate; for your own data, "
+            "refine:medium, concode, defect, clone, edits, varmisuse or varmisuse:locate; for your own data, "
             "generation, classification, pair, regression or multilabel.  "
             "[default: read off --data, else summarize:stdlib]",
         ),
@@ -128,6 +128,16 @@ def training_options(
             type=click.IntRange(min=0),
         ),
         precision,
+        click.option(
+            "--load-in-4bit", is_flag=True, help="Store the frozen backbone in 4 bits, with bitsandbytes."
+        ),
+        click.option(
+            "--no-chat-template",
+            "chat_template",
+            flag_value=False,
+            default=True,
+            help="Give an instruction model the bare source.",
+        ),
         device,
         gradient_checkpointing,
         report_to,

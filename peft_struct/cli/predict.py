@@ -20,14 +20,16 @@ from peft_struct.tasks.inputs import READINGS
 @click.option(
     "--format",
     "layout",
-    type=click.Choice(["jsonl", "text", "sarif"], case_sensitive=False),
+    type=click.Choice(["jsonl", "text", "sarif", "diff"], case_sensitive=False),
     default="jsonl",
     help="jsonl names each input; text is one line an input, with ␊ for a line break, as `score` reads it. "
-    "For varmisuse:locate, text is path:line:column: message, and there is also sarif.",
+    "For varmisuse:locate, text is path:line:column: message, and there is also sarif. "
+    "diff is a patch that adds documentation, or applies edits.",
 )
 @click.option(
     "--all", "everything", is_flag=True, help="For varmisuse:locate: also what is below the threshold."
 )
+@click.option("--undocumented", is_flag=True, help="Only the functions that have no documentation.")
 @config
 @options.columns
 @click.option(
@@ -56,7 +58,7 @@ def command(adapter: str, inputs: str, layout: str, everything: bool, **given: A
     standard input.
     """
     with options.launched() as prints:
-        from peft_struct.bench.prediction import iter_predictions
+        from peft_struct.bench.prediction import iter_patches, iter_predictions
         from peft_struct.data.answer_lines import answer_lines
         from peft_struct.inference.findings import finding_line, findings, sarif
         from peft_struct.training.adapter import Card
@@ -67,6 +69,10 @@ def command(adapter: str, inputs: str, layout: str, everything: bool, **given: A
         )
         if not kind.locates and (everything or layout == "sarif"):
             raise InputError("--all and --format sarif are for an adapter of varmisuse:locate")
+        if layout == "diff":
+            for diff in iter_patches(adapter, inputs, **given):
+                click.echo(diff if prints else b"", nl=False)
+            return
         shown = findings(predictions, everything) if kind.locates else predictions
         lines: Iterable[str]
         if layout == "sarif":

@@ -1,5 +1,6 @@
 """The functions in a source file, each with its documentation, and code with documentation removed."""
 
+import re
 import textwrap
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -21,26 +22,37 @@ _FUNCTIONS = {
 # JavaScript also names a function by assigning it.
 _FUNCTION_VALUES = {"arrow_function", "function_expression", "generator_function"}
 _ASSIGNMENTS = {"variable_declarator", "assignment_expression", "pair", "field_definition"}
+_NOTE = re.compile(r"(//|#|/\*) *(todo|fixme|xxx|hack)\b|#!/|# *(frozen_string|(en)?coding:)", re.IGNORECASE)
+# These speak of the line below them, or by Go's custom come last, so documentation goes above them.
+DIRECTIVE = re.compile(r"[ \t]*(//|#|/\*) ?(go:|eslint|nolint|NOLINT|rubocop|@ts-|phpcs|prettier|istanbul)")
 
 
 @dataclass(frozen=True)
 class SourceFunction:
+    """`is_documented` also counts documentation without prose, such as `/// <inheritdoc/>`."""
+
     line: int
     code: str
     documentation: str
+    name: str
+    is_documented: bool
+
+    @property
+    def last_line(self) -> int:
+        return self.line + self.code.count("\n")
 
 
-def _is_bare_string(tree: SyntaxTree, node: int) -> bool:
+def is_bare_string(tree: SyntaxTree, node: int) -> bool:
     """Whether a Python statement is a docstring, or a string used as a comment."""
     if tree.kinds[node] != "expression_statement":
         return False
     return [tree.kinds[child] for child in tree.children(node)] in (["string"], ["concatenated_string"])
 
 
-def _docstring(tree: SyntaxTree, body: int) -> str:
+def _docstring(tree: SyntaxTree, body: int) -> str | None:
     statements = tree.children(body)
-    if not statements or not _is_bare_string(tree, statements[0]):
-        return ""
+    if not statements or not is_bare_string(tree, statements[0]):
+        return None
     return tree.text(statements[0]).lstrip("rRuU").strip("\"'").replace("\\\n", "")
 
 
@@ -60,14 +72,15 @@ def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
 
 
 def _comment_above(comments: dict[int, str], line: int) -> str:
+    """As it is written."""
     run: list[str] = []
     while (text := comments.pop(line - 1, None)) is not None:
         if text.startswith("/*"):
             # A block comment stands alone, and one for the documentation tool outranks notes under it.
-            return comment_text(text if not run or text.startswith("/**") else "\n".join(reversed(run)))
+            return text if not run or text.startswith("/**") else "\n".join(reversed(run))
         run.append(text)
         line -= 1 + text.count("\n")
-    return comment_text("\n".join(reversed(run)))
+    return "\n".join(reversed(run))
 
 
 def _definition(tree: SyntaxTree, node: int) -> int | None:
@@ -83,6 +96,28 @@ def _definition(tree: SyntaxTree, node: int) -> int | None:
         return None
     opens_declaration = tree.kinds[parent] == "variable_declarator" and tree.parents[parent] == parent - 2
     return tree.parents[parent] if opens_declaration else parent
+
+
+def _name(tree: SyntaxTree, node: int) -> str:
+    """Of a function, or of the assignment or declaration that names one."""
+    while True:
+        named = (tree.child(node, role) for role in ("name", "left", "key", "property"))
+        if (name := next((each for each in named if each is not None), None)) is not None:
+            return tree.spelling(name)
+        inner = tree.child(node, "declarator") or tree.find(node, "variable_declarator")
+        if tree.kinds[node] == "parenthesized_declarator":
+            inner = tree.parts(node)[-1]
+        if inner is None:
+            return "" if tree.children(node) else tree.text(node)
+        node = inner
+
+
+def owners(tree: SyntaxTree, node: int) -> list[str]:
+    """The names of what a function belongs to, from the inside out: a receiver, classes, modules."""
+    names = [tree.spelling(tree.child(node, role)) for role in ("receiver", "object")]
+    while (node := tree.parents[node]) > 0:
+        names.append(tree.spelling(tree.child(node, "name")))
+    return list(filter(None, names))
 
 
 def find_functions(code: str, language: str) -> Iterator[SourceFunction]:
@@ -107,12 +142,19 @@ def functions_of(tree: SyntaxTree, others: Container[int] = ()) -> Iterator[tupl
             continue
         covered = tree.ends[node]
         line = tree.lines[whole]
-        documentation = _docstring(tree, body) if language == "python" else _comment_above(comments, line)
+        docstring, comment = (
+            _docstring(tree, body) if language == "python" else None,
+            _comment_above(comments, line),
+        )
+        is_documented = docstring is not None or not all(
+            _NOTE.match(each) or DIRECTIVE.match(each) for each in comment.splitlines()
+        )
+        documentation = docstring or (comment and comment_text(comment))
         start = tree.starts[whole]
         opening = tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start]
         margin = opening[: len(opening) - len(opening.lstrip())]
         code = tree.source[start:covered].replace(b"\n" + margin, b"\n").decode()
-        yield whole, covered, SourceFunction(line, code, documentation)
+        yield whole, covered, SourceFunction(line, code, documentation, _name(tree, whole), is_documented)
 
 
 def dedent(code: str, language: str) -> str:

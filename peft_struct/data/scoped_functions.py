@@ -38,7 +38,7 @@ def find_scoped_functions(code: str, language: str) -> Iterator[ScopedFunction]:
         indents = (
             len(whole) - len(part) for whole, part in zip(written, function.code.split("\n"), strict=True)
         )
-        yield ScopedFunction(function.line, function.code, "", fields_text(fields), tuple(indents))
+        yield ScopedFunction(**vars(function), fields=fields_text(fields), indents=tuple(indents))
 
 
 def _unnamed(tree: SyntaxTree) -> set[int]:

@@ -78,6 +78,11 @@ def code_files(folder: Path) -> list[Path]:
     return sorted(found, key=Path.as_posix)
 
 
+def is_passed_over(file: Path) -> bool:
+    """Whether a relative path leads through a hidden folder or an installed package."""
+    return any(part.startswith(".") or part in _INSTALLED for part in file.parts)
+
+
 def read_source(path: Path, language: str, name: str | Path, limit: int = MAX_FILE_BYTES) -> str:
     """A source file's text, with Unix line endings. Messages call it `name`."""
     with path.open("rb") as stream:
@@ -85,10 +90,13 @@ def read_source(path: Path, language: str, name: str | Path, limit: int = MAX_FI
     if len(source) > limit:
         raise InputError(f"{name}: over {limit:,} bytes, so probably generated")
     try:
-        code = decode_source(source, language)
+        return source_text(source, language)
     except InputError as error:
         raise InputError(f"{name}, {error}") from None
-    return code.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def source_text(source: bytes, language: str) -> str:
+    return decode_source(source, language).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def functions_in(code: str, language: str, name: str | Path, find: Finder = find_functions) -> list[Any]:
@@ -171,7 +179,13 @@ def language_functions(
     stripped: bool,
     find: Finder = find_functions,
 ) -> tuple[str, Iterator[tuple[Path, Any]]]:
-    """A language, by default the one that most of the folder's code is in, and the functions in it."""
+    """`folder_language`, and the functions in it."""
+    chosen, kinds = folder_language(folder, language)
+    return chosen, folder_functions(folder, kinds, chosen, notes, monitor, stripped, find)
+
+
+def folder_language(folder: Path, language: str | None) -> tuple[str, dict[Path, str]]:
+    """A language, by default the one that most of the folder's code is in, and each file's kind."""
     kinds = file_kinds(folder, headers_are_c=language == "c")
     counts = Counter(kind for kind in kinds.values() if kind in LANGUAGES)
     chosen = language or max(counts, key=counts.__getitem__, default=None)
@@ -183,4 +197,4 @@ def language_functions(
             f"{folder}: its files are {count_kinds(kinds.values())}, so most would be passed over; "
             f"choose one language with --language, among {', '.join(counts)}"
         )
-    return chosen, folder_functions(folder, kinds, chosen, notes, monitor, stripped, find)
+    return chosen, kinds

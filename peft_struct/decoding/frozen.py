@@ -11,7 +11,7 @@ from peft import PeftModel
 from peft.tuners import lora
 from torch import nn
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout, linear_layers
 from peft_struct.decoding.encoder import in_groups
 from peft_struct.decoding.linear import BlockedLinear, Int8Linear
 from peft_struct.errors import InputError
@@ -19,7 +19,7 @@ from peft_struct.methods.tuner import WrappingLayer
 from peft_struct.methods.upstream import has_blocked_products, has_int8_products, wrap_forward
 from peft_struct.speed.allocator import keep_few_kernels, keep_freed_memory
 from peft_struct.speed.kernels import FEWEST_WEIGHTS, CpuKernels
-from peft_struct.speed.sites import ROWS
+from peft_struct.speed.sites import ROWS, checked_layout
 
 _FEWEST_TOKENS = 16
 
@@ -37,22 +37,23 @@ def freeze(model: Any, dtype: torch.dtype, int8: bool = False) -> None:
     if is_blocked:
         keep_few_kernels()
         keep_freed_memory()
-        # An unknown architecture might compute with a weight itself.
         with nullcontext() if int8 else suppress(InputError):
             _block(
-                backbone, ModelLayout(backbone), partial(Int8Linear if int8 else BlockedLinear, dtype=dtype)
+                backbone,
+                checked_layout(backbone),
+                partial(Int8Linear if int8 else BlockedLinear, dtype=dtype),
             )
 
 
 def _block(backbone: Any, layout: ModelLayout, blocked: Callable[[nn.Linear], nn.Module]) -> None:
     head = backbone.get_output_embeddings()
     for path in [
-        *layout.linear_layers(),
+        *linear_layers(backbone),
         *(name for name, each in backbone.named_children() if each is head),
     ]:
         path += ".base_layer" * isinstance(backbone.get_submodule(path), WrappingLayer)
         linear = backbone.get_submodule(path)
-        if isinstance(linear, nn.Linear) and linear.weight.numel() >= FEWEST_WEIGHTS:
+        if type(linear) is nn.Linear and linear.weight.numel() >= FEWEST_WEIGHTS:
             backbone.set_submodule(path, blocked(linear))
     for path in layout.sites:
         wrap_forward(backbone.get_submodule(path), _run_site, training=False)

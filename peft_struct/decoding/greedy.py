@@ -147,7 +147,7 @@ def _sites(
         and not (model.training or isinstance(model, RobertaSeq2Seq))
         and (model.config.is_encoder_decoder or hasattr(model.base_model, "rotary_emb"))
     )
-    with suppress(InputError):  # an architecture whose layout is unknown
+    with suppress(InputError):  # an architecture that was not checked
         if fits and has_plain_masks((sites := sites_of(model))[0], criteria.max_length):
             return sites
     return []

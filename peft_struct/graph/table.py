@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from zlib import crc32
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from peft_struct.errors import InputError
 from peft_struct.graph.alignment import align
@@ -59,6 +60,21 @@ def cut(table: np.ndarray, subwords: int) -> np.ndarray:
     """The part of a text's table that its first `subwords` subwords reach."""
     nodes, edges, links = (table[table[:, 0] == what] for what in (NODE, EDGE, LINK))
     return _part(nodes, edges, links[links[:, 1] < subwords], nodes[:, 2] < subwords)
+
+
+def fit(table: np.ndarray, text_ids: list[int], ids: list[int]) -> np.ndarray:
+    """The table of a text whose subwords are `text_ids`, for `ids` that hold the text or its start.
+
+    They may begin with a prompt, and split the text otherwise where it meets other text.
+    """
+    places = np.full(len(text_ids), -1)
+    for _, start, stop, place, end in Levenshtein.opcodes(text_ids[: len(ids)], ids).as_list():
+        count = min(stop - start, end - place)
+        places[start : start + count] = range(place, place + count)
+    table = cut(table, int(np.flatnonzero(places >= 0).max(initial=-1)) + 1)
+    links = table[:, 0] == LINK
+    table[links, 1] = places[table[links, 1]]
+    return table[~links | (table[:, 1] >= 0)]
 
 
 def window(table: np.ndarray, start: int, stop: int) -> np.ndarray:

@@ -27,6 +27,7 @@ def with_retrieval(
     *,
     source_length: int = 320,
     target_length: int = 256,
+    chat_template: bool = False,
     beams: int = 1,
     batch_size: int = 32,
 ) -> Predictor:
@@ -37,6 +38,7 @@ def with_retrieval(
         validation: Held-out sources with their answers, on which the thresholds are fitted; or the
             `guidance` of an earlier predictor.
         source_length, target_length: The most tokens.
+        chat_template: Whether the model was trained on each source as a user's message.
 
     Returns:
         What `load_predictor` does: call it with a list of strings.
@@ -46,7 +48,7 @@ def with_retrieval(
     """
     kind = KINDS["generation"]
     task_type, metrics = kind.task_type(model.config), kind.metrics_for(index.target_language)
-    codec = Codec(model.config, tokenizer, task_type)
+    codec = Codec(model.config, tokenizer, task_type, chat_template)
     task = Task(
         kind.name,
         kind.name,

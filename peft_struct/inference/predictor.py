@@ -19,6 +19,7 @@ from peft_struct.tasks.inputs import Place, prepare_input
 from peft_struct.training.adapter import Card, load_trained
 from peft_struct.training.evaluation import Evaluator
 from peft_struct.training.methods import METHODS
+from peft_struct.training.placement import Placement
 from peft_struct.training.precision import prepare_to_predict, resolve_precision
 from peft_struct.training.ranks import Ranks
 
@@ -38,7 +39,8 @@ class Prediction:
         line, column, found, suggestion: For `varmisuse:locate`, the top choice, however unlikely: where it
             is, from 1 and in characters, the name there, and its repair. `prediction` is `misused` if its
             calibrated `probability` passes the threshold, and else `no bug`.
-        path: The file in which `line` and `column` count. Without one, they count in the text that was given.
+        path: The file of a function. Without one, `line` and `column` count in the text that was given.
+        function, last_line: For a function in a file, its name and the line on which it ends.
     """
 
     name: str
@@ -56,6 +58,8 @@ class Prediction:
     column: int | None = None
     found: str | None = None
     suggestion: str | None = None
+    function: str | None = None
+    last_line: int | None = None
 
 
 class Predictor:
@@ -103,11 +107,18 @@ class Predictor:
                     row.neighbour and row.neighbour.name,
                     row.neighbour and row.neighbour.similarity,
                     evaluator.use(row),
-                    **(_located(item, row, output.value) if row.windows and output.value else {}),
+                    **_whereabouts(item)
+                    | (_located(item, row, output.value) if row.windows and output.value else {}),
                 )
 
     def _neighbour(self, item: Input) -> Neighbour | None:
         return None if self.index is None else self.index.nearest(item.source, item.name)
+
+
+def _whereabouts(item: Input) -> dict[str, Any]:
+    if (function := item.function) is None:
+        return {}
+    return {"path": item.name.rpartition(":")[0], "function": function.name, "last_line": function.last_line}
 
 
 def _located(item: Input, row: Row, choice: tuple[int, str, bool]) -> dict[str, Any]:
@@ -158,17 +169,20 @@ def load_predictor(
     """
     folder, ranks = Path(folder).expanduser(), Ranks(device)
     card = Card.read(folder)
-    if (failure := (card.training or {}).get("failure")) and not force:
-        raise InputError(f"the training of {folder} failed: {failure}. To use it all the same, pass --force")
+    card.require_useful(folder, force)
     if index is not None and not (retrieval and card.retrieves):
         raise InputError(
             f"--index is for a method with retrieval, and {card.base_method} is to predict without"
         )
     found = ranks.each(lambda: open_index(folder, card, index)) if retrieval and card.retrieves else None
-    model, loaded = ranks.each(lambda: load_trained(folder, card, str(backbone or "")))
     if precision == "auto" and card.settings["precision"] == "float32":
         precision = "float32"
-    precision = resolve_precision(precision, ranks.device, loaded.model.name_or_path)
+    name = str(folder if card.trains == "everything" else backbone or card.backbone)
+    precision = resolve_precision(precision, ranks.device, name)
+    placement = Placement(precision, ranks.device, card.settings.get("load_in_4bit", False))
+    if int8 and placement.in_4bit:
+        raise InputError(f"{folder} was trained on 4-bit weights, so it cannot have --int8")
+    model, loaded = ranks.each(lambda: load_trained(folder, card, name, None, placement))
     prepare_to_predict(model, precision, ranks.device, int8)
     scrambled = card.base_method in METHODS and METHODS[card.base_method].graphs == "scrambled"
     return Predictor(
@@ -180,7 +194,7 @@ def load_predictor(
             reads_graphs=reads_graphs(model),
             precision=precision,
             ranks=ranks,
-            beams=beams or (card.training or {}).get("beams") or card.settings["beams"],
+            beams=beams or card.beams,
             trained_batch_size=card.settings["batch_size"] // card.settings["accumulation"],
             batch_size=batch_size,
             guidance=card.guidance or Guidance(),

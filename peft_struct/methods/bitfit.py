@@ -1,11 +1,13 @@
 """BitFit (Ben Zaken et al., 2022): train the biases alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout, features, linear_layers
+from peft_struct.errors import InputError
 from peft_struct.methods.config import MethodConfig, MethodType
 from peft_struct.methods.tuner import Tuner, WrappingLayer
 
@@ -34,10 +36,19 @@ class BitFitModel(Tuner):
 
     def targets(self, layout: ModelLayout) -> list[str]:
         # A key bias adds the same number to all of a query's scores, which the softmax takes out again.
-        linear = [path for path in layout.linear_layers() if not path.endswith(f".{layout.family.key}")]
-        return linear + layout.norms()
+        return [*{*linear_layers(self.model)} - layout.key_projections(), *layout.norms()]
 
     def adapt(self, config: BitFitConfig, name: str, path: str) -> None:
         layer = self.wrap(path)
         base = layer.get_base_layer()
-        layer.add(name, Shift(getattr(base, "out_features", len(base.weight))))
+        layer.add(name, Shift(len(base.weight) if base.weight.ndim == 1 else features(base)[1]))
+
+
+def merge_biases(model: Any) -> nn.Module:
+    """The backbone of a BitFit model, with each shift added to its bias. It is changed in place."""
+    layers: list[Any] = [each for each in model.modules() if isinstance(each, WrappingLayer)]
+    if any(getattr(layer.base_layer, "bias", None) is None for layer in layers):
+        raise InputError("it adds biases where this architecture has none")
+    for layer in layers:
+        layer.base_layer.bias.data += sum(adapter.shift for adapter in layer.applied())
+    return model.unload()

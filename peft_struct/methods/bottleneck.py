@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout, features
 from peft_struct.methods.config import MethodConfig, MethodType
 from peft_struct.methods.tuner import Tuner, WrappingLayer
 
@@ -44,8 +44,10 @@ class BottleneckModel(Tuner):
     tuner_layer_cls = WrappingLayer
 
     def targets(self, layout: ModelLayout) -> list[str]:
-        return layout.sublayer_outputs()
+        if not (outputs := layout.sublayer_outputs()):
+            raise layout.unfit("the layers that end its sublayers have unknown names")
+        return outputs
 
     def adapt(self, config: BottleneckConfig, name: str, path: str) -> None:
         layer = self.wrap(path)
-        layer.add(name, Bottleneck(layer.get_base_layer().out_features, config.bottleneck_size))
+        layer.add(name, Bottleneck(features(layer)[1], config.bottleneck_size))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from peft import PeftConfig
 
 from peft_struct.backbones.checkpoints import remembered
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout
 from peft_struct.errors import InputError
 from peft_struct.methods.card import write_card
 from peft_struct.storage import share_mode
@@ -35,7 +35,7 @@ class MethodConfig(PeftConfig):
     """
 
     method: ClassVar[MethodType]
-    # peft reads this from every config. Our methods find their modules from the model's family.
+    # peft reads this from every config. Our methods find their modules from the model's layout.
     target_modules: ClassVar[None] = None
 
     modules_to_save: list[str] | None = None
@@ -62,11 +62,15 @@ class MethodConfig(PeftConfig):
         share_mode(Path(save_directory, "adapter_config.json"))  # peft has written the weights by now
         write_card(
             save_directory,
+            {**self.to_dict(), "peft_type": self.method},
             config=type(self).__name__,
-            peft_type=self.method.value,
-            task_type=getattr(self.task_type, "value", self.task_type) or "FEATURE_EXTRACTION",
             more=self._card_note(),
         )
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether it belongs to an adapter that was trained."""
+        return self._saved[0] is not None
 
     def _card_note(self) -> str:
         return ""

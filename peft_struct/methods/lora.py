@@ -2,8 +2,9 @@
 
 from peft import LoraConfig
 from torch import nn
+from transformers.pytorch_utils import Conv1D
 
-from peft_struct.backbones.families import ModelLayout, head_modules, require_tunable
+from peft_struct.backbones.layout import head_modules, linear_layers, require_tunable
 
 DEFAULT_RANK = 8
 
@@ -14,10 +15,13 @@ def lora_config(model: nn.Module, task_type: str | None, rank: int = DEFAULT_RAN
     peft has no default targets for PLBART, and leaves T5's and BART's classification head untrained.
     """
     require_tunable(model)
+    targets = linear_layers(model)
+    layers = [getattr(each, "base_layer", each) for each in map(model.get_submodule, targets)]
     return LoraConfig(
         task_type=task_type,
         r=rank,
         lora_alpha=2 * rank,
-        target_modules=ModelLayout(model).linear_layers(),
+        target_modules=targets,
+        fan_in_fan_out=any(isinstance(each, Conv1D) for each in layers),
         modules_to_save=head_modules(model) or None,
     )

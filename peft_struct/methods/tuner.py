@@ -10,7 +10,7 @@ import torch
 from peft.tuners.tuners_utils import BaseTuner, BaseTunerLayer
 from torch import Tensor, nn
 
-from peft_struct.backbones.families import ModelLayout, head_modules, require_tunable
+from peft_struct.backbones.layout import ModelLayout, head_modules, require_tunable
 from peft_struct.errors import InputError
 from peft_struct.methods.upstream import load_as_usual, load_strictly
 
@@ -64,7 +64,7 @@ class WrappingLayer(AdapterLayer):
 
 
 class Tuner(BaseTuner):
-    """Finds a method's modules from the model's family, trains the task head, and loads strictly."""
+    """Finds a method's modules from the model's layout, trains the task head, and loads strictly."""
 
     prefix = "peft_struct_"
     tuner_layer_cls: ClassVar[type[BaseTunerLayer]] = AdapterLayer

@@ -17,7 +17,7 @@ from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 from peft_struct.errors import InputError
 
 _ADAPTER_NAME = re.compile(r"peft_struct_adapters\.([^.]+)\.")
-Prompts = Callable[[dict[str, Any]], dict[str, Any]]
+Prompts = Callable[[Any, dict[str, Any]], dict[str, Any]]
 
 
 def register_method(config_class: Any, tuner_class: Any) -> None:
@@ -118,7 +118,7 @@ def name_arguments(model: nn.Module, names: tuple[str, ...], prompts: Prompts | 
 
     Trainer drops the columns that it does not find there, and `generate` rejects such arguments. The
     model gets a subclass, since a `forward` set on the instance would stay bound to it in every replica.
-    `prompts` rewrites the keyword arguments of `generate`.
+    `prompts`, given the model, rewrites the keyword arguments of `generate`.
     """
     original: Any = type(model)
     model.__class__ = _naming(original, names, prompts)
@@ -151,10 +151,9 @@ def _naming(original: Any, names: tuple[str, ...], prompts: Prompts | None) -> A
     if prompts is not None:
 
         @wraps(original.generate)
-        def generate(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-            if args and kwargs.get("labels") is not None:
-                args, kwargs = args[1:], {**kwargs, "input_ids": args[0]}
-            return original.generate(self, *args, **prompts(kwargs))
+        def generate(self: nn.Module, inputs: Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
+            given = {} if inputs is None else {"input_ids": inputs}
+            return original.generate(self, None, *args, **prompts(self, kwargs | given))
 
         members["generate"] = generate
     return _subclass(original, members, (_naming, names, prompts))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from peft_struct.backbones.codec import Codec
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout
 from peft_struct.graph import CodeGraph
 from peft_struct.graph.alignment import align
 from peft_struct.methods.pass_tuning.input_layer import STATES

@@ -6,12 +6,17 @@ from typing import Any, Protocol
 from torch import Tensor
 from transformers import AttentionInterface
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout
+from peft_struct.errors import InputError
 from peft_struct.methods.prefixing.attention import prefixed_attention
 from peft_struct.methods.upstream import SiteConfig, attention_function, attention_implementation
 
 ROWS = "peft_struct_rows"  # the keyword under which a `Rows` travels down a forward pass
 _FUNCTION = "peft_struct_packed"
+# Packing, drafts and blocked weights assume more than a layout shows: one kind of mask in every layer,
+# logits straight from the head, and no code that reads a weight itself.
+_CHECKED = {"t5", "bart", "plbart", "mbart", "roberta", "xlm-roberta", "bert"}
+_CHECKED |= {"llama", "mistral", "qwen2", "qwen3", "starcoder2", "phi3"}
 
 
 class Rows(Protocol):
@@ -26,11 +31,18 @@ class Rows(Protocol):
         """
 
 
+def checked_layout(model: Any) -> ModelLayout:
+    """Raises `InputError` for an architecture that has to run as transformers runs it."""
+    if model.config.model_type not in _CHECKED:
+        raise InputError(f"This is only for the architectures {', '.join(sorted(_CHECKED))}.")
+    return ModelLayout(model)
+
+
 def sites_of(model: Any) -> list[Any]:
     """The attention modules, each with `attends_to_source`. Raises `InputError` for an unknown model."""
     modules = dict(model.named_modules())
     if not modules.keys() >= {*vars(model).get("site_paths", [None])}:  # the first call, or layers have gone
-        layout = ModelLayout(model)
+        layout = checked_layout(model)
         for path in layout.sites:
             model.get_submodule(path).attends_to_source = path in layout.source_sites
         model.site_paths = layout.sites

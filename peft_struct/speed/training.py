@@ -7,7 +7,6 @@ from peft.tuners import lora
 from torch import nn
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
-from peft_struct.backbones.families import ModelLayout
 from peft_struct.backbones.roberta_seq2seq import TiedHead
 from peft_struct.errors import InputError
 from peft_struct.methods.upstream import wrap_forward
@@ -16,6 +15,7 @@ from peft_struct.speed.allocator import keep_few_kernels, keep_freed_memory
 from peft_struct.speed.logits import deferred_logits
 from peft_struct.speed.lora import fused_lora
 from peft_struct.speed.norm import fused_norm
+from peft_struct.speed.sites import checked_layout
 from peft_struct.speed.unpadded import leave_out_padding, run_layer
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -57,8 +57,8 @@ def speed_up(model: Model) -> Model:
     if backbone is not None:
         if type(backbone.get_output_embeddings()) is nn.Linear:
             wrap_forward(backbone.get_output_embeddings(), deferred_logits)
-        with suppress(InputError):  # an architecture whose layout is unknown
-            leave_out_padding(backbone, ModelLayout(backbone))
+        with suppress(InputError):
+            leave_out_padding(backbone, checked_layout(backbone))
     keep_few_kernels()
     trained = [each.nbytes for each in model.parameters() if each.requires_grad and each.is_cpu]
     keep_freed_memory(max(trained, default=0))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout
 from peft_struct.methods.host import HostCopies
 from peft_struct.methods.pass_tuning.input_layer import STATES
 from peft_struct.methods.upstream import (

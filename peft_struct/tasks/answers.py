@@ -11,7 +11,7 @@ from peft_struct.data.tables import Record, Table, read_table, table_format
 from peft_struct.errors import InputError
 from peft_struct.metrics import score, signatures
 from peft_struct.metrics.scoring import get_metric
-from peft_struct.tasks.catalog import BENCHMARKS, get_task
+from peft_struct.tasks.catalog import BENCHMARKS, EDITS_TASK, get_task
 from peft_struct.tasks.kinds import KINDS, Kind
 from peft_struct.tasks.kinds.base import Description
 from peft_struct.tasks.readers.columns import DEFAULT_COLUMNS, only_column
@@ -51,6 +51,8 @@ def score_files(
     kind, keys = _kind_and_metrics(known, name, metrics, language)
     if kind.locates:
         raise InputError("varmisuse:locate has no file of answers; `bench` scores it")
+    if name == EDITS_TASK and not language:
+        raise InputError(f"{EDITS_TASK} can be in any language; say which with --language")
     language = language or (known.target_language if known else None)
     classes = parse_labels(labels)
     if classes and (known or "labels" not in kind.options):

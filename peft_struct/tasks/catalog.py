@@ -15,7 +15,10 @@ DEFAULT_TASK = "summarize:stdlib"
 MISUSE_TASK = "varmisuse"
 LOCATE_TASK = "varmisuse:locate"
 MISUSE_TASKS = (MISUSE_TASK, LOCATE_TASK)
+EDITS_TASK = "edits"
 LABEL_METRICS = Classification.metrics
+# Exact match leads: copying the function out unchanged scores a higher BLEU than most models.
+_EDIT_METRICS = ("exact_match", "bleu", "codebleu")
 
 
 @dataclass(frozen=True)
@@ -62,9 +65,7 @@ def _translate(source: str, target: str) -> tuple[Task, Benchmark]:
 
 
 def _refine(size: str, source_length: int, target_length: int, test_rows: int) -> tuple[Task, Benchmark]:
-    # Exact match leads: copying the buggy method out unchanged scores a higher BLEU than most models.
-    metrics = ("exact_match", "bleu", "codebleu")
-    task = Task(f"refine:{size}", "generation", "java", "java", metrics, source_length, target_length)
+    task = Task(f"refine:{size}", "generation", "java", "java", _EDIT_METRICS, source_length, target_length)
     return task, Benchmark(
         "google/code_x_glue_cc_code_refinement",
         size,
@@ -111,7 +112,8 @@ TASKS = {
     # CodeXGLUE has no C or C# summaries, but a user's sources may.
     **{task.name: task for task in map(summarization, LANGUAGES)},
     **{task.name: task for task, _ in _CODEXGLUE},
-    # Its language is that of the folder that it is made from.
+    # The language of these three is that of the folder that they are made from.
+    EDITS_TASK: Task(EDITS_TASK, "generation", "python", "python", _EDIT_METRICS, 512, 512),
     MISUSE_TASK: Task(
         MISUSE_TASK,
         "classification",

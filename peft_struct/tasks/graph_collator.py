@@ -33,6 +33,7 @@ class GraphCollator:
         model: As for `DataCollatorForSeq2Seq`: batches then have `decoder_input_ids`, which label smoothing
             needs. Its positions limit the lengths; without it, the tokenizer's `model_max_length` does.
         task_type: `"CAUSAL_LM"` for a decoder-only model, which writes its target after the source.
+        chat_template: For such a model: the source is the user's message, and the target the answer.
         source_length, target_length: The most tokens, special ones included. Longer texts are cut.
         cache: The folder that keeps graphs, True for the default one, or False for none.
         scrambled: Connect random nodes in place of the true ones. This is a control for experiments.
@@ -45,6 +46,7 @@ class GraphCollator:
         *,
         model: Any = None,
         task_type: str = "SEQ_2_SEQ_LM",
+        chat_template: bool = False,
         source_length: int = 512,
         target_length: int = 256,
         cache: str | Path | bool = True,
@@ -62,7 +64,7 @@ class GraphCollator:
             else Path(cache).expanduser()
         )
         self.tokenizer = tokenizer  # Trainer saves it with each checkpoint
-        self._codec = Codec(getattr(model, "config", None), tokenizer, task_type)
+        self._codec = Codec(getattr(model, "config", None), tokenizer, task_type, chat_template)
         self._shift = getattr(model, "prepare_decoder_input_ids_from_labels", None)
         self._wants_scores = getattr(getattr(model, "config", None), "problem_type", None) == "regression"
         limit = self._codec.max_positions or sys.maxsize

@@ -4,7 +4,7 @@ import re
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
@@ -63,7 +63,7 @@ class Place(NamedTuple):
 class Input:
     """One thing to predict for. `name` says where it came from, as `path:line` for a line or a function.
 
-    `fields` and `place` are for a task that locates.
+    `fields` and `place` are for a task that locates. `function` is there for one that was found in a file.
     """
 
     name: str
@@ -71,6 +71,7 @@ class Input:
     second: str | None = None
     fields: str = ""
     place: Place | None = None
+    function: SourceFunction | None = field(default=None, compare=False, repr=False)
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -141,8 +142,10 @@ class _File:
 def _function_input(path: str, function: SourceFunction) -> Input:
     name, code = f"{path}:{function.line}", function.code
     if not isinstance(function, ScopedFunction):
-        return Input(name, code)
-    return Input(name, code, None, function.fields, Place(code, path, function.line, function.indents))
+        return Input(name, code, function=function)
+    return Input(
+        name, code, None, function.fields, Place(code, path, function.line, function.indents), function
+    )
 
 
 def _from_table(file: _File, request: _Request) -> Iterator[Input]:
@@ -319,4 +322,4 @@ def prepare_input(task: Task, item: Input) -> Input:
     except InputError as error:
         raise InputError(f"{item.name}: {error}") from None
     place = item.place or (Place(item.source) if task.behaviour.locates else None)
-    return Input(item.name, source, second, item.fields, place)
+    return replace(item, source=source, second=second, place=place)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from peft_struct.analysis import resolve_language
+from peft_struct.data.history import commits
 from peft_struct.data.labels import parse_labels
 from peft_struct.data.sources import code_files
 from peft_struct.data.splitting import tables_in, unused_tables
@@ -16,6 +17,7 @@ from peft_struct.progress import Monitor
 from peft_struct.tasks.catalog import (
     BENCHMARKS,
     DEFAULT_TASK,
+    EDITS_TASK,
     LOCATE_TASK,
     MISUSE_TASKS,
     get_task,
@@ -26,6 +28,7 @@ from peft_struct.tasks.kinds.base import Description
 from peft_struct.tasks.readers.bugs import read_bugs
 from peft_struct.tasks.readers.codexglue import find_folder, read_codexglue
 from peft_struct.tasks.readers.columns import Columns, parse_columns
+from peft_struct.tasks.readers.edits import read_edits
 from peft_struct.tasks.readers.fixes import fixes_to_train_on, read_fixes
 from peft_struct.tasks.readers.hub import fetch, read_hub
 from peft_struct.tasks.readers.misuse import read_misuse
@@ -60,7 +63,7 @@ def load_task(
             `regression`, `multilabel` or `summarize`.
             Without it, the task is read off `data`, or is `summarize:stdlib`.
         data: A folder in CodeXGLUE's layout, a table, a folder of train/valid/test tables, or a
-            folder of source code. Without it, a benchmark comes from the Hub.
+            folder of source code or git repository. Without it, a benchmark comes from the Hub.
         limit: The most rows in a split. The sample is fixed, and part of that for any larger limit.
         eval_limit: The same, in place of `limit`, for the validation and test splits.
         max_chars: Keep only rows with no side longer than this. It applies before `limit`.
@@ -116,8 +119,10 @@ class DataRequest:
         if self.fixes is not None and name != LOCATE_TASK:
             raise InputError(f"--fixes is for --task {LOCATE_TASK}")
         fixes = None if self.fixes is None else read_fixes(Path(self.fixes).expanduser())
-        if name in MISUSE_TASKS:
-            language = resolve_language(self.language) if self.language else None
+        language = resolve_language(self.language) if self.language else None
+        if name == EDITS_TASK:
+            found = read_edits(get_task(name), self._repository(), language, monitor)
+        elif name in MISUSE_TASKS:
             fits = path.is_dir() if path else language in (None, "python")
             if self.columns or self.target_language or self.labels or not fits:
                 raise InputError(f"{name} takes only a folder of source code as --data, and its --language")
@@ -143,6 +148,8 @@ class DataRequest:
 
     def key(self) -> object:
         """Changes whenever `load` could give other rows: with the request, or with a file that it reads."""
+        if self._name == EDITS_TASK:
+            return [ascii(self), str(self._repository().resolve()), commits(self._repository())]
         files = []
         for file in (*self._files(), *([Path(self.fixes).expanduser()] if self.fixes else [])):
             with suppress(OSError):  # reading it fails too, and says why
@@ -157,6 +164,11 @@ class DataRequest:
     @property
     def _path(self) -> Path | None:
         return None if self.data is None else Path(self.data).expanduser()
+
+    def _repository(self) -> Path:
+        if self.columns or self.target_language or self.labels or not (self._path and self._path.is_dir()):
+            raise InputError(f"{EDITS_TASK} takes only a git repository as --data, and its --language")
+        return self._path
 
     def _files(self) -> list[Path]:
         task = None if self._name in MISUSE_TASKS else self._describe().task

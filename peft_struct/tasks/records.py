@@ -47,6 +47,7 @@ class Task:
         twins: Each even row and the next belong together, in samples and in batches.
         dedents: Each source is moved to the left margin.
         collapses: Each run of white space in a source becomes one space.
+        chats: The source is a user's message in the backbone's chat template, and the target its answer.
         side_length: The most tokens of each input of a pair, if there is a limit beside `source_length`.
         score_range: The mean and standard deviation of scores. The model predicts them in those units.
     """
@@ -66,6 +67,7 @@ class Task:
     collapses: bool = False
     side_length: int | None = None
     score_range: tuple[float, ...] = ()
+    chats: bool = False
 
     @property
     def behaviour(self) -> "Kind":

@@ -1,6 +1,7 @@
 """The adapter folder: trained weights, and a card with all else that prediction needs."""
 
 import io
+import json
 import re
 import warnings
 from contextlib import redirect_stderr
@@ -14,17 +15,20 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 
 from peft_struct.backbones.checkpoints import public_name
-from peft_struct.backbones.families import head_modules
+from peft_struct.backbones.fingerprint import fingerprint
+from peft_struct.backbones.layout import head_modules
 from peft_struct.data.tables import column_digest
 from peft_struct.errors import InputError
 from peft_struct.retrieval.guidance import Guidance
-from peft_struct.storage import read_json, share_mode, staging, write_json
+from peft_struct.storage import read_json, replacing, share_mode, staging, write_json
 from peft_struct.tasks import Task
 from peft_struct.tasks.calibration import Calibration
 from peft_struct.tasks.kinds import KINDS
 from peft_struct.tasks.readers.columns import parse_columns
 from peft_struct.training.backbone import Backbone
 from peft_struct.training.methods import METHODS, RETRIEVAL
+from peft_struct.training.model_card import adapter_card
+from peft_struct.training.placement import Placement
 from peft_struct.training.settings import Settings
 
 CARD = "peft_struct.json"
@@ -61,7 +65,31 @@ class Card:
     format_version: int = FORMAT_VERSION
 
     def write(self, folder: Path) -> None:
+        """Also the model card, once the weights are whole, unless someone has changed it since."""
+        readme = folder / "README.md"
+        if self.training is not None:
+            earlier = Card.read(folder) if (folder / CARD).exists() else None
+            is_new = earlier is None or earlier.training is None or not readme.exists()
+            if is_new or (earlier and readme.read_bytes() == earlier._readme(folder)):
+                with replacing(readme) as partial:
+                    partial.write_bytes(self._readme(folder))
         write_json(folder / CARD, asdict(self))
+
+    def _readme(self, folder: Path) -> bytes:
+        config = folder / "adapter_config.json"
+        settings = json.loads(config.read_bytes()) if config.exists() else {}
+        return adapter_card(self, settings.get("graph") != "input" or bool(settings.get("language"))).encode()
+
+    def require_useful(self, folder: Path, force: bool) -> None:
+        if (failure := (self.training or {}).get("failure")) and not force:
+            raise InputError(
+                f"the training of {folder} failed: {failure}. To use it all the same, pass --force"
+            )
+
+    @property
+    def beams(self) -> int:
+        """Those that `predict` uses."""
+        return int((self.training or {}).get("beams") or self.settings["beams"])
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -161,11 +189,16 @@ def save_weights(folder: Path, trains: str, model: Any, tokenizer: Any) -> int:
 
 
 def load_trained(
-    folder: Path, card: Card, backbone_name: str | None = None, backbone: Backbone | None = None
+    folder: Path,
+    card: Card,
+    backbone_name: str | None = None,
+    backbone: Backbone | None = None,
+    placement: Placement | None = None,
 ) -> tuple[Any, Backbone]:
-    """The trained model on the CPU, with just the trained weights requiring gradients, and its backbone.
+    """The trained model, with just the trained weights requiring gradients, and its backbone.
 
-    `backbone` is one that is loaded already, with the card's seed.
+    `backbone` is one that is loaded already, with the card's seed. A small one is on the CPU, whatever
+    the `placement`.
     """
     if card.training is None:
         raise InputError(
@@ -173,22 +206,27 @@ def load_trained(
         )
     weights = folder / WEIGHTS[card.trains]
     if card.trains == "everything":
-        backbone = Backbone.load(str(folder), card.task, card.task_type, card.seed, card.language_codes)
+        backbone = Backbone.load(
+            str(folder), card.task, card.task_type, card.seed, card.language_codes, placement
+        )
         if card.task.behaviour.locates:  # transformers has passed over a head that it does not know
-            _require_whole(weights)
+            require_whole(weights)
             _load_head(backbone.model, weights, str(folder), alone=False)
         return backbone.model, backbone
     if card.training["trainable_parameters"]:
-        _require_whole(weights)  # lacking it, peft would turn to a pickle or to the Hub
+        require_whole(weights)  # lacking it, peft would turn to a pickle or to the Hub
     name = backbone_name or card.backbone
-    backbone = backbone or Backbone.load(name, card.task, card.task_type, card.seed, card.language_codes)
-    if backbone.fingerprint() != card.backbone_fingerprint:
+    backbone = backbone or Backbone.load(
+        name, card.task, card.task_type, card.seed, card.language_codes, placement
+    )
+    from_files = backbone.is_placed or card.settings.get("load_in_4bit", False)
+    if fingerprint(backbone.model, from_files) != card.backbone_fingerprint:
         raise InputError(
             f"{name} has other weights than the backbone that {folder} was trained on ({card.backbone}); "
             "pass that one with --backbone"
         )
     if card.trains == "adapter":
-        model = _load_adapter(backbone.model, folder)
+        model = load_adapter(backbone.model, folder)
     else:
         model = backbone.model.requires_grad_(False)
         _load_head(model, weights, name, alone=True)
@@ -213,7 +251,7 @@ def _load_head(model: Any, weights: Path, backbone: str, alone: bool) -> None:
         parameter.copy_(stored[key]).requires_grad_()
 
 
-def _require_whole(weights: Path) -> None:
+def require_whole(weights: Path) -> None:
     if not weights.is_file():
         raise InputError(f"{weights} is missing")
     try:
@@ -223,7 +261,7 @@ def _require_whole(weights: Path) -> None:
         raise InputError(f"{weights} is truncated or damaged: {error}") from error
 
 
-def _load_adapter(model: Any, folder: Path) -> PeftModel:
+def load_adapter(model: Any, folder: Path) -> PeftModel:
     if not (folder / "adapter_config.json").is_file():
         raise InputError(f"{folder / 'adapter_config.json'} is missing")
     try:

@@ -6,18 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from peft_struct.backbones.families import head_modules
-from peft_struct.backbones.loading import read_config, require_adaptable
+from peft_struct.backbones.layout import head_modules
+from peft_struct.backbones.loading import read_config
 from peft_struct.errors import InputError
 from peft_struct.speed.allocator import keep_few_kernels
 from peft_struct.tasks import Example, exemplar_snippets
 from peft_struct.tasks.collation import Row
 from peft_struct.tasks.prepared import StoredRows
 from peft_struct.tasks.records import Lazy
+from peft_struct.training.adapting import require_fit
 from peft_struct.training.backbone import Backbone
 from peft_struct.training.evaluation import Evaluator, score_values
 from peft_struct.training.look_up import LookUp
-from peft_struct.training.methods import METHODS, Method
+from peft_struct.training.methods import Method
+from peft_struct.training.placement import Placement
 from peft_struct.training.runtime import Runtime
 from peft_struct.training.settings import Settings
 
@@ -49,13 +51,14 @@ class Experiment:
         lengths = {
             name: getattr(settings, name) for name in ("source_length", "target_length", "side_length")
         }
-        asked, notes = replace(self.data.task, **lengths), list(self.data.notes)
+        asked, notes = replace(self.data.task, **lengths, chats=settings.chat_template), list(self.data.notes)
         self.exemplars = exemplar_snippets(self.data) if any(each.exemplar for each in methods) else ([], "")
         config = read_config(settings.backbone)
-        if any(method.config and method.base_name in METHODS for method in methods):
-            require_adaptable(config)
         self.task_type = asked.behaviour.task_type(config)
-        backbone = Backbone.load(settings.backbone, asked, self.task_type, seed)
+        for method in {method.base_name: method for method in methods}.values():
+            require_fit(config, method, self.task_type, settings)
+        self._first_placement = self.placement(methods[0])
+        backbone = Backbone.load(settings.backbone, asked, self.task_type, seed, None, self._first_placement)
         self._unused_backbone: Backbone | None = backbone
         self.task, self.codec, self._collator = backbone.task, backbone.codec, backbone.collator
         self.fingerprint, self._has_head = backbone.fingerprint(), bool(head_modules(backbone.model))
@@ -77,7 +80,9 @@ class Experiment:
         ):
             notes.append("The inputs are not code, so pass-tuning-plus reads an exemplar's graph.")
         notes += asked.behaviour.notes(self.data.validation)
-        if self.task != asked:
+        if self.task.chats:
+            notes.append("Each source is a user's message in the backbone's chat template.")
+        if replace(self.task, chats=asked.chats) != asked:
             target = f" and {self.task.target_length} target" if self.task.target_length else ""
             notes.append(
                 f"The backbone has positions for {self.task.source_length} source{target} tokens, "
@@ -99,13 +104,18 @@ class Experiment:
     def trains(self, method: Method) -> bool:
         return self._has_head or method.trains != "head"
 
-    def backbone(self, seed: int) -> Backbone:
+    def placement(self, method: Method) -> Placement:
+        precision = "float32" if method.trains == "everything" else self.settings.precision
+        return Placement(precision, self.runtime.ranks.device, self.settings.load_in_4bit)
+
+    def backbone(self, seed: int, method: Method) -> Backbone:
         """A backbone that no run has changed."""
         unused, self._unused_backbone = self._unused_backbone, None
-        if unused is not None and unused.seed == seed:
+        placement = self.placement(method)
+        if unused and unused.seed == seed and (placement == self._first_placement or not unused.is_placed):
             return unused
         del unused
-        return Backbone.load(self.settings.backbone, self.task, self.task_type, seed)
+        return Backbone.load(self.settings.backbone, self.task, self.task_type, seed, None, placement)
 
     def rows(self, split: str, method: Method, draw: str = "") -> Sequence[Row]:
         rows = self.encoded.rows(split, bool(method.graphs), draw)

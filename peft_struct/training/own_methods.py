@@ -16,7 +16,7 @@ from peft.utils import (
     TRANSFORMERS_MODELS_TO_IA3_TARGET_MODULES_MAPPING,
 )
 
-from peft_struct.backbones.families import head_modules
+from peft_struct.backbones.layout import head_modules
 from peft_struct.errors import InputError
 from peft_struct.methods import DeepPrefixConfig, PassTuningConfig
 

@@ -63,6 +63,7 @@ def move_to_device(model: nn.Module, precision: str, device: torch.device) -> No
             if (
                 isinstance(module, nn.Linear)
                 and not module.weight.requires_grad
+                and module.weight.is_floating_point()
                 and module.weight.dtype != dtype
             ):
                 tied = [
@@ -72,6 +73,9 @@ def move_to_device(model: nn.Module, precision: str, device: torch.device) -> No
                 for embedding in tied:
                     embedding.weight = module.weight
                     embedding.register_forward_hook(_as_float32)
+    for parameter in model.parameters():
+        if parameter.requires_grad and parameter.dtype in _HALF.values():  # copied from a large backbone
+            parameter.data = parameter.data.float()
     model.to(device)
 
 

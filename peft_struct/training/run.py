@@ -10,15 +10,15 @@ from statistics import fmean
 from typing import Any
 
 import torch
-from peft import get_peft_model
 
 from peft_struct.backbones.checkpoints import public_name, remember
 from peft_struct.backbones.plbart import language_codes
 from peft_struct.errors import DivergedError, InputError
+from peft_struct.methods.pass_tuning.batch_graphs import Readers
 from peft_struct.progress import Monitor
 from peft_struct.retrieval import initialize_prefix
 from peft_struct.retrieval.guidance import Guidance
-from peft_struct.storage import require_same, require_same_inputs
+from peft_struct.storage import require_same, require_same_inputs, require_same_template
 from peft_struct.tasks.collation import Row
 from peft_struct.training.adapter import (
     CARD,
@@ -29,6 +29,7 @@ from peft_struct.training.adapter import (
     public_settings,
     save_weights,
 )
+from peft_struct.training.adapting import adapt
 from peft_struct.training.backbone import Backbone
 from peft_struct.training.batch_order import training_batches
 from peft_struct.training.checkpoint import History
@@ -74,7 +75,7 @@ class Run:
 
     @cached_property
     def _backbone(self) -> Backbone:
-        backbone = self._ranks.each(lambda: self._experiment.backbone(self.card.seed))
+        backbone = self._ranks.each(lambda: self._experiment.backbone(self.card.seed, self._method))
         # From here on, and not from the run's start, since the first run's backbone was loaded before it.
         self._memory = PeakMemory(self._ranks.device, backbone.resident_bytes).start()
         return backbone
@@ -99,6 +100,7 @@ class Run:
                 (card.data_hashes, wanted.data_hashes),
                 (card.backbone_fingerprint, wanted.backbone_fingerprint),
             )
+            require_same_template(folder, card.task.chats, wanted.task.chats)
             if card.training is not None:
                 if card.format_version == 1:
                     self._monitor.note(
@@ -156,7 +158,13 @@ class Run:
             same_tokens = self.card.language_codes == language_codes(self._experiment.codec.tokenizer)
             fresh = self._backbone if same_tokens and self._method.trains != "everything" else None
             model, _ = self._ranks.each(
-                lambda: load_trained(self._folder, self.card, settings.backbone, fresh)
+                lambda: load_trained(
+                    self._folder,
+                    self.card,
+                    settings.backbone,
+                    fresh,
+                    self._experiment.placement(self._method),
+                )
             )
         self._ranks.each(lambda: prepare_to_predict(model, settings.precision, self._ranks.device))
         return model
@@ -245,15 +253,12 @@ class Run:
         torch.manual_seed(self.card.seed)
         torch.set_rng_state(backbone.random_state)
         if method.config is not None:
-            config = method.config(model, experiment.task_type, settings.num_virtual_tokens)
-            for name, value in settings.sizes.get(method.base_name, {}).items():
-                setattr(config, name, value)
-            try:
-                model = get_peft_model(model.cpu(), config)
-            except ValueError as error:
-                raise InputError(
-                    f"{method.name} does not fit this backbone: {' '.join(str(error).split())}"
-                ) from error
+            language = (
+                None if method.graphs != "true" else _readable(backbone, experiment.task.source_language)
+            )
+            model = adapt(
+                model if backbone.is_placed else model.cpu(), method, experiment.task_type, settings, language
+            )
         elif method.trains == "head":
             model.requires_grad_(False)
             for parameter in head_parameters(model).values():
@@ -275,7 +280,7 @@ class Run:
             "trainable_parameters": sum(
                 parameter.numel() for parameter in trainable_parameters(model).values()
             ),
-            "total_parameters": sum(parameter.numel() for parameter in model.parameters()),
+            "total_parameters": model.num_parameters(),
         }
 
     def _job(self) -> Job:
@@ -329,6 +334,14 @@ class Run:
             checkpoint=self._checkpoint,
             logs=self._logs,
         )
+
+
+def _readable(backbone: Backbone, language: str | None) -> str | None:
+    """The language, if the adapter can build its graphs from ids, as other programs will need it to."""
+    try:
+        return Readers(backbone.model).of(str(language)).language
+    except InputError:
+        return None
 
 
 def _require_convergence(history: History, ruined: float) -> None:

@@ -49,6 +49,8 @@ class Settings:
     validation_rows: int | None = None  # the most that a validation during training scores
     side_length: int | None = None
     collapses: bool = False
+    chat_template: bool = True
+    load_in_4bit: bool = False
     sizes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by method: fields of its config
 
     def steps(self, training_rows: int) -> int:

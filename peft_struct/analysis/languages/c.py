@@ -2,6 +2,7 @@
 
 import tree_sitter_c
 
+from peft_struct.analysis.comments import SLASHES_AND_TAGS, block_comment
 from peft_struct.analysis.control_flow import Breakable
 from peft_struct.analysis.forms import branches, loops, variables
 from peft_struct.analysis.grammar import Grammar
@@ -13,6 +14,7 @@ from peft_struct.analysis.walker import Walker
 GRAMMAR = Grammar(
     tree_sitter_c.language,
     extensions=(".c", ".h"),
+    documentation=block_comment((r"\\", r"\\\\"), *SLASHES_AND_TAGS, (r"\?(?=\?)", "? ")),
     identifiers=frozenset({"identifier", "type_identifier", "field_identifier", "statement_identifier"}),
 )
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import tree_sitter_c_sharp
 
+from peft_struct.analysis.comments import MARKUP, DocForm
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
@@ -26,6 +27,8 @@ _STATEMENT = re.compile(
 GRAMMAR = Grammar(
     tree_sitter_c_sharp.language,
     extensions=(".cs", ".csx"),
+    documentation=DocForm("/// <summary>", "/// ", "/// </summary>", MARKUP),
+    needs_lines=False,
     aliases=("c#", "cs", "csharp", "c-sharp", "c sharp"),
     identifiers=frozenset({"identifier", "implicit_parameter"}),
     wrappers=lambda source: (

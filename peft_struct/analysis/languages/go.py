@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import tree_sitter_go
 
+from peft_struct.analysis.comments import DocForm
 from peft_struct.analysis.forms import branches, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
@@ -17,6 +18,7 @@ from peft_struct.analysis.walker import Walker
 GRAMMAR = Grammar(
     tree_sitter_go.language,
     extensions=(".go",),
+    documentation=DocForm("", "// ", "", ((r"\+(?=build)", r"\\+"),)),
     aliases=("golang",),
     identifiers=frozenset(
         {"identifier", "type_identifier", "field_identifier", "package_identifier", "label_name"}

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import tree_sitter_java
 
+from peft_struct.analysis.comments import MARKUP, block_comment
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
@@ -17,6 +18,9 @@ from peft_struct.analysis.walker import Walker
 GRAMMAR = Grammar(
     tree_sitter_java.language,
     extensions=(".java",),
+    # The compiler reads `\u` escapes and `@deprecated` in comments too.
+    documentation=block_comment(*MARKUP, (r"\*/", "*&#47;"), ("@", "&#64;"), (r"\\", "&#92;")),
+    needs_lines=False,
     identifiers=frozenset({"identifier", "type_identifier"}),
     wrappers=lambda source: (BARE, IN_CLASS),
 )

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import tree_sitter_javascript
 
+from peft_struct.analysis.comments import SLASHES_AND_TAGS, block_comment
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
@@ -22,6 +23,7 @@ _METHOD = re.compile(rb"\s*(?!(?:if|for|while|switch|with|function)\b)[\w$]+\s*\
 GRAMMAR = Grammar(
     tree_sitter_javascript.language,
     extensions=(".js", ".mjs", ".cjs", ".jsx"),
+    documentation=block_comment(*SLASHES_AND_TAGS, ("#(?=__)", r"#\\")),
     aliases=("js", "jsx", "node"),
     identifiers=frozenset(
         {

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import tree_sitter_php
 
+from peft_struct.analysis.comments import SLASHES_AND_TAGS, block_comment
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, Grammar, Wrapper
@@ -29,6 +30,8 @@ def _wrappers(source: bytes) -> tuple[Wrapper, ...]:
 GRAMMAR = Grammar(
     tree_sitter_php.language_php,
     extensions=(".php", ".phtml"),
+    documentation=block_comment(*SLASHES_AND_TAGS),
+    needs_lines=False,
     identifiers=frozenset({"name", "variable_name"}),
     wrappers=_wrappers,
 )

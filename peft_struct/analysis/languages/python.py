@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import tree_sitter_python
 
+from peft_struct.analysis.comments import DocForm
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
@@ -36,6 +37,9 @@ def _respell(source: bytes) -> tuple[bytes, list[tuple[int, int]]]:
 GRAMMAR = Grammar(
     tree_sitter_python.language,
     extensions=(".py", ".pyi", ".pyw"),
+    documentation=DocForm(
+        '"""', "", '"""', ((r"\\", r"\\\\"), (r'"(?="|$)', r'\\"')), '"""{}"""', is_inside=True
+    ),
     aliases=("py", "python3"),
     identifiers=frozenset({"identifier"}),
     atoms=frozenset({"string_content"}),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import tree_sitter_ruby
 
+from peft_struct.analysis.comments import DocForm
 from peft_struct.analysis.control_flow import Breakable
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
@@ -16,6 +17,8 @@ from peft_struct.analysis.walker import Walker
 GRAMMAR = Grammar(
     tree_sitter_ruby.language,
     extensions=(".rb", ".rake", ".gemspec"),
+    # These would be magic comments.
+    documentation=DocForm("", "# ", "", ((r"(?i)(coding|literal|indent|value|rubocop) ?([:=])", r"\1\\\2"),)),
     aliases=("rb",),
     identifiers=frozenset(
         {"identifier", "constant", "instance_variable", "class_variable", "global_variable"}

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from peft_struct.analysis import resolve_language
 from peft_struct.errors import InputError
 from peft_struct.methods.config import MethodConfig, MethodType
 
@@ -14,7 +15,7 @@ class PassTuningConfig(MethodConfig):
     Args:
         num_virtual_tokens: The length of each prefix: that many of the exemplar's first tokens.
         graph: `"exemplar"` makes prefixes from one program's graph, and `"tokens"` from a chain of its
-            tokens (an ablation). `"input"` reads each input's own graph, from `GraphCollator`'s batches.
+            tokens (an ablation). `"input"` reads each input's own graph.
         gnn: `"gat"`, or `"gcn"` for fixed weights in place of attention (an ablation).
         graph_backend: `"dgl"`, `"torch"`, or `"auto"` for DGL where it serves the device.
         gnn_layers: Rounds of message passing.
@@ -22,6 +23,8 @@ class PassTuningConfig(MethodConfig):
         gnn_heads: Attention heads in the GAT. They divide `gnn_width`.
         projection_rank: The width through which node states reach each site's keys and values.
         lora_rank: If not 0, the adapter also holds LoRA of this rank on every linear layer.
+        language: For `graph="input"`, that of the inputs. The graphs are then built from each batch's ids.
+            Without it, batches come from `GraphCollator`.
     """
 
     method = MethodType.PASS_TUNING
@@ -35,6 +38,7 @@ class PassTuningConfig(MethodConfig):
     gnn_heads: int = 4
     projection_rank: int = 32
     lora_rank: int = 0
+    language: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -46,10 +50,16 @@ class PassTuningConfig(MethodConfig):
         self._require_choice("graph", "exemplar", "input", "tokens")
         self._require_choice("gnn", "gat", "gcn")
         self._require_choice("graph_backend", "auto", "dgl", "torch")
+        if self.language is not None:
+            if self.graph != "input":
+                raise InputError(
+                    'language is for graph="input". An exemplar gets its own in initialize_prefix.'
+                )
+            self.language = resolve_language(self.language)
         if self.gnn_width % self.gnn_heads:
             raise InputError(f"gnn_heads ({self.gnn_heads}) must divide gnn_width ({self.gnn_width}).")
 
     def _card_note(self) -> str:
-        if self.graph != "input":
+        if self.graph != "input" or self.language:
             return ""
         return "\n\nIt reads each input's graph: make its batches with `peft_struct.GraphCollator`."

@@ -50,11 +50,11 @@ class BatchGraph:
 class InputEncoder(nn.Module):
     """The paper's Section 3.2: the graph network runs on each input's own graph."""
 
-    def __init__(self, config: PassTuningConfig, sites: int, width: int) -> None:
+    def __init__(self, config: PassTuningConfig, sites: int, width: int, embedding_width: int) -> None:
         super().__init__()
         self.config = config
         hidden, rank = config.gnn_width, config.projection_rank
-        self.tokens = nn.Linear(width, hidden)
+        self.tokens = nn.Linear(embedding_width, hidden)
         self.kinds = nn.Embedding(KIND_BUCKETS, hidden)
         # Attention averages, so it cannot count: by itself it would hardly see that a variable has no use.
         self.degrees = nn.Linear(EDGE_TYPES, hidden, bias=False)

@@ -7,13 +7,14 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout
 from peft_struct.errors import InputError
 from peft_struct.graph.table import LINK
 from peft_struct.methods.hooked import HookedLayer
 from peft_struct.methods.host import HOST, HostCopies
+from peft_struct.methods.pass_tuning.batch_graphs import Readers, is_causal
 from peft_struct.methods.pass_tuning.input_encoder import BatchGraph, source_lengths
-from peft_struct.methods.upstream import checkpoint_keyword, name_arguments, unname_arguments
+from peft_struct.methods.upstream import by_name, checkpoint_keyword, name_arguments, unname_arguments
 
 GRAPH = "code_graph"  # the batch's tables, (batch, entries, 4)
 COLUMNS = ("source", "second", "target")  # what GraphCollator reads, beside `label`
@@ -37,20 +38,24 @@ class InputGraphLayer(HookedLayer):
 
     attribute = "input_graph"
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, readers: Readers, language: str | None) -> None:
         super().__init__(model)
         layout = ModelLayout(model)
         self.embed = model.get_input_embeddings().__call__  # the module itself would be saved as ours
         self.has_decoder = len(layout.stacks) > 1
-        if model.can_generate():  # first, since T5 is its own trunk, where `supply` takes the graph
+        self.readers = readers
+        for path in dict.fromkeys(["", layout.trunk, layout.stacks[0]]):
+            self.hook(model.get_submodule(path), self.attach)
+        if model.can_generate():  # now, since T5 is its own trunk, where `supply` takes the graph
             self.hook(model, _require_target if model.config.is_encoder_decoder else _require_unscored_prompt)
         for path in dict.fromkeys([layout.trunk, *layout.stacks]):
             reads_source = path not in layout.stacks[1:]
             self.hook(model.get_submodule(path), partial(self.supply, reads_source))
         for site, path in enumerate(input_sites(layout)):
             self.hook(model.get_submodule(path), partial(_receive, site))
-        decoder_only = model.can_generate() and not model.config.is_encoder_decoder
-        name_arguments(model, (GRAPH, *COLUMNS), _without_targets if decoder_only else None)
+        # Trainer keeps the columns that are named here, and an ordinary collator cannot take text.
+        names = (GRAPH,) if language else (GRAPH, *COLUMNS)
+        name_arguments(model, names, _for_generation if model.can_generate() else None)
 
     def detach(self, model: nn.Module) -> None:
         unname_arguments(model)
@@ -69,6 +74,37 @@ class InputGraphLayer(HookedLayer):
         rows = (is_new.cumsum(0) - 1).to(states.device, non_blocking=True)
         return states.index_select(0, rows), *projections.unbind()
 
+    def attach(self, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Arguments:
+        """A forward pre-hook for the model, and for the parts of it that may be called alone."""
+        if STATES in kwargs or kwargs.get(GRAPH) is not None:
+            return args, kwargs
+        named = by_name(module, args, kwargs)
+        if self._language and _seen(named):  # the source's states are in the cache
+            return args, kwargs | {STATES: ()}
+        return args, kwargs | self.graph_of(named, is_prompt=False)
+
+    @property
+    def _language(self) -> str | None:
+        adapters: list[Any] = self.applied()
+        if len(languages := {adapter.config.language for adapter in adapters}) > 1:
+            raise InputError("The active adapters differ in their `language`.")
+        return next(iter(languages), None)
+
+    @torch.compiler.disable
+    def graph_of(self, batch: dict[str, Any], is_prompt: bool) -> dict[str, Tensor]:
+        """What an ordinary batch lacks, if the adapter has a language."""
+        ids, mask, labels = (batch.get(name) for name in ("input_ids", "attention_mask", "labels"))
+        if ids is None or batch.get(GRAPH) is not None or not self._language:
+            return {}
+        host, positions = HostCopies(batch), batch.get("position_ids")
+        if mask is None and positions is not None and (host.of(positions).diff() < 0).any():
+            raise InputError("A graph needs one example in each row. Switch off packing and padding_free.")
+        mask, labels = (
+            host.of(each) if isinstance(each, Tensor) and each.shape == ids.shape else None
+            for each in (mask, labels)
+        )
+        return {GRAPH: self.readers.of(self._language)(host.of(ids), mask, labels, is_prompt)}
+
     def supply(self, reads_source: bool, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Arguments:
         """A forward pre-hook for the trunk and for each stack, since `generate` calls the encoder alone."""
         if torch.is_grad_enabled():
@@ -86,16 +122,23 @@ class InputGraphLayer(HookedLayer):
         if not isinstance(tables, Tensor) or tables.ndim != 3:
             raise InputError(
                 f"This adapter reads each input's graph, and the batch has no `{GRAPH}`. "
-                "Make batches with peft_struct.GraphCollator, and pass on all of their entries."
+                "Give its config a `language` and pass input_ids, or make batches with "
+                "peft_struct.GraphCollator and pass on all of their entries. "
+                "In sentence-transformers, call peft_struct.with_graphs."
             )
         cache = next((value for value in kwargs.values() if isinstance(value, Cache)), None)
-        seen = 0 if cache is None else int(cache.get_seq_length())
+        seen = _seen(kwargs)
         if seen and (self.has_decoder or seen >= int(source_lengths(host.of(tables)).max())):
             return args, kwargs
         if reads_source and ids is not None and not seen:
             _require_match(host.of(tables), host.of(ids), whole=cache is None or self.has_decoder)
         states, *projections = self(host.of(tables))
         return args, kwargs | {STATES: (states[:, seen:], *projections)}
+
+
+def _seen(arguments: dict[str, Any]) -> int:
+    """How many tokens the call's cache holds."""
+    return next((int(value.get_seq_length()) for value in arguments.values() if isinstance(value, Cache)), 0)
 
 
 def _receive(site: int, module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Arguments:
@@ -115,7 +158,7 @@ def _receive(site: int, module: nn.Module, args: Any, kwargs: dict[str, Any]) ->
         size = torch.linalg.vector_norm(hidden.detach(), dim=-1, keepdim=True) / hidden.shape[-1] ** 0.5
         return hidden + ((fitted * size) @ projection.to(hidden.device)).to(hidden.dtype)
 
-    for name in ("key_value_states", "hidden_states"):
+    for name in ("key_value_states", "encoder_hidden_states", "hidden_states"):
         if kwargs.get(name) is not None:
             return args, kwargs | {name: add(kwargs[name])}
     return (add(args[0]), *args[1:]), kwargs
@@ -160,6 +203,14 @@ def _require_unscored_prompt(module: nn.Module, args: Any, kwargs: dict[str, Any
             "On a decoder-only model the graph may cover only the prompt, whose labels must be -100. "
             "Use GraphCollator(..., task_type='CAUSAL_LM')."
         )
+
+
+def _for_generation(model: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `generate`, with one graph for all its steps."""
+    layer: Any = InputGraphLayer.of(model)
+    graph = layer.graph_of(kwargs, is_prompt=True)
+    kwargs = kwargs | {name: tables.to(kwargs["input_ids"].device) for name, tables in graph.items()}
+    return _without_targets(kwargs) if is_causal(model) else kwargs
 
 
 def _without_targets(kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """peft's LoRA layer as a part of a Pass-Tuning adapter."""
 
+from typing import Any
+
 from peft import LoraConfig
 from peft.tuners import lora
 from torch import nn
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import linear_layers
 from peft_struct.errors import InputError
 from peft_struct.methods.lora import lora_config
 
@@ -26,10 +28,15 @@ class LowRankLinear(lora.Linear):
     def lora_B(self) -> nn.Module:
         return self.peft_struct_lora_B
 
+    def merge(self, *args: Any, **kwargs: Any) -> None:
+        if not self.weight.is_floating_point():
+            raise InputError("LoRA cannot be merged into quantized weights. Load the backbone without them.")
+        super().merge(*args, **kwargs)
+
 
 def add_low_rank(model: nn.Module, name: str, rank: int) -> None:
     config = lora_config(model, None, rank)
-    for path in ModelLayout(model).linear_layers():
+    for path in linear_layers(model):
         layer = model.get_submodule(path)
         if isinstance(layer, LowRankLinear):
             layer.update_layer(name, rank, lora_alpha=config.lora_alpha, config=config)
@@ -38,7 +45,7 @@ def add_low_rank(model: nn.Module, name: str, rank: int) -> None:
 
 
 def require_plain_layers(model: nn.Module) -> None:
-    for path in ModelLayout(model).linear_layers():
+    for path in linear_layers(model):
         layer = model.get_submodule(path)
-        if type(layer) is not nn.Linear and not isinstance(layer, LowRankLinear):
-            raise InputError(f"lora_rank needs plain linear layers, and {path} is a {type(layer).__name__}.")
+        if hasattr(layer, "base_layer") and not isinstance(layer, LowRankLinear):
+            raise InputError(f"lora_rank needs layers that no other method has wrapped, unlike {path}.")

@@ -5,8 +5,9 @@ from typing import Any
 from peft.tuners.tuners_utils import BaseTunerLayer
 from torch import nn
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout
 from peft_struct.errors import InputError
+from peft_struct.methods.pass_tuning.batch_graphs import Readers
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
 from peft_struct.methods.pass_tuning.input_encoder import InputEncoder
 from peft_struct.methods.pass_tuning.input_layer import InputGraphLayer, input_sites
@@ -14,15 +15,15 @@ from peft_struct.methods.pass_tuning.low_rank import LowRankLinear, add_low_rank
 from peft_struct.methods.pass_tuning.message_passing import edge_backend
 from peft_struct.methods.pass_tuning.prefix_encoder import GraphPrefix
 from peft_struct.methods.prefixing.layer import PrefixLayer
-from peft_struct.methods.prefixing.tuner import PrefixTuner
+from peft_struct.methods.prefixing.tuner import PrefixTuner, prefix_width
 
 
 def graph_encoder(config: PassTuningConfig, model: nn.Module) -> nn.Module:
     """All that an adapter with `config` trains, but for LoRA and the task head."""
     layout, width = ModelLayout(model), model.get_input_embeddings().weight.shape[1]  # type: ignore[operator]
     if config.graph == "input":
-        return InputEncoder(config, len(input_sites(layout)), width)
-    return GraphPrefix(config, len(layout.sites), layout.key_width, width)
+        return InputEncoder(config, len(input_sites(layout)), layout.width, width)
+    return GraphPrefix(config, len(layout.sites), prefix_width(layout), width)
 
 
 class PassTuningModel(PrefixTuner):
@@ -37,8 +38,11 @@ class PassTuningModel(PrefixTuner):
         if config.lora_rank:
             require_plain_layers(self.model)
         if config.graph == "input":
-            encoder = graph_encoder(config, self.model)
-            (InputGraphLayer.of(self.model) or InputGraphLayer(self.model)).add(name, encoder)
+            encoder, readers = graph_encoder(config, self.model), Readers(self.model)
+            if config.language and not config.is_saved:
+                readers.of(config.language)
+            layer = InputGraphLayer.of(self.model) or InputGraphLayer(self.model, readers, config.language)
+            layer.add(name, encoder)
         else:
             super().adapt(config, name, path)
             self._share_exemplar(config, name)

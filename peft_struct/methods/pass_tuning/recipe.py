@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from peft_struct.backbones.families import ModelLayout, require_tunable
+from peft_struct.backbones.layout import features, linear_layers, require_tunable
 from peft_struct.methods.lora import DEFAULT_RANK
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
 from peft_struct.methods.pass_tuning.model import graph_encoder
@@ -22,7 +22,6 @@ def plus_config(model: nn.Module, task_type: str, **settings: Any) -> PassTuning
     config = PassTuningConfig(task_type=task_type, **{"graph": "input", "projection_rank": 16, **settings})
     with torch.random.fork_rng(devices=[]):
         graph_size = sum(parameter.numel() for parameter in graph_encoder(config, model).parameters())
-    layers: list[Any] = [model.get_submodule(path) for path in ModelLayout(model).linear_layers()]
-    size_of_a_rank = sum(layer.in_features + layer.out_features for layer in layers)
+    size_of_a_rank = sum(sum(features(model.get_submodule(path))) for path in linear_layers(model))
     fitting = max(1, (DEFAULT_RANK * size_of_a_rank - graph_size) // size_of_a_rank)
     return replace(config, lora_rank=settings.get("lora_rank", fitting))

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from transformers import Cache
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout
 from peft_struct.methods.hooked import HookedLayer
 from peft_struct.methods.prefixing.attention import CROSS_CACHE, PREFIXES, redirect, restore
-from peft_struct.methods.upstream import checkpoint_keyword
+from peft_struct.methods.upstream import by_name, checkpoint_keyword
 
 
 class PrefixLayer(HookedLayer):
@@ -22,8 +22,9 @@ class PrefixLayer(HookedLayer):
         layout = ModelLayout(model)
         for path in dict.fromkeys([layout.trunk, *layout.stacks]):
             self.hook(model.get_submodule(path), self.supply)
-        if hasattr(model.get_submodule(layout.trunk), "rotary_emb"):
-            self.hook(model.get_submodule(layout.trunk), _count_from_first_token)
+        trunk = model.get_submodule(layout.trunk)
+        if hasattr(trunk, "rotary_emb") or hasattr(trunk.config, "rotary_dim"):
+            self.hook(trunk, _count_from_first_token)
         for site, path in enumerate(layout.sites):
             redirect(model.get_submodule(path), site)
 
@@ -68,16 +69,10 @@ def _count_from_first_token(
 
     Alone, the model sees only distances, so a shift changes nothing. A prefix stays where it is.
     """
-    mask: Any = kwargs.get("attention_mask", args[1] if len(args) > 1 else None)
-    if (
-        not kwargs[PREFIXES]
-        or len(args) > 2
-        or kwargs.get("position_ids") is not None
-        or getattr(mask, "ndim", 0) != 2
-    ):
+    named = by_name(module, args, kwargs)
+    mask: Any = named.get("attention_mask")
+    if not kwargs[PREFIXES] or named.get("position_ids") is not None or getattr(mask, "ndim", 0) != 2:
         return args, kwargs
-    inputs = next(
-        each for each in (*args[:1], kwargs.get("input_ids"), kwargs.get("inputs_embeds")) if each is not None
-    )
+    inputs = named["inputs_embeds"] if named.get("input_ids") is None else named["input_ids"]
     positions = (mask.long().cumsum(1) - 1).clamp(min=0)
-    return args, {**kwargs, "position_ids": positions[:, -inputs.shape[1] :]}
+    return (), {**named, "position_ids": positions[:, -inputs.shape[1] :]}

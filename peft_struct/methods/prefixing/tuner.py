@@ -5,11 +5,17 @@ from typing import Any
 
 from torch import nn
 
-from peft_struct.backbones.families import ModelLayout
+from peft_struct.backbones.layout import ModelLayout
 from peft_struct.methods.hooked import HookedLayer
 from peft_struct.methods.prefixing.attention import require_support
 from peft_struct.methods.prefixing.layer import PrefixLayer
 from peft_struct.methods.tuner import Tuner
+
+
+def prefix_width(layout: ModelLayout) -> int:
+    if (width := layout.key_width) is None:
+        raise layout.unfit("a prefix needs keys of one width, and its layers do not show that")
+    return width
 
 
 class PrefixTuner(Tuner):
@@ -26,7 +32,7 @@ class PrefixTuner(Tuner):
         layout = ModelLayout(self.model)
         for site in layout.sites:
             require_support(self.model.get_submodule(site))
-        encoder = self.prefix_encoder(config, len(layout.sites), layout.key_width)
+        encoder = self.prefix_encoder(config, len(layout.sites), prefix_width(layout))
         (PrefixLayer.of(self.model) or PrefixLayer(self.model)).add(name, encoder)
 
     def unload(self) -> nn.Module:

@@ -1,0 +1,63 @@
+"""The text that an instruction model's chat template puts around a question and its answer."""
+
+import re
+from datetime import datetime
+from os.path import commonprefix
+from typing import Any, NamedTuple
+
+from jinja2 import TemplateError
+
+from peft_struct.errors import InputError
+
+_MARK = "QZXJ"
+# Some templates state the date, and an adapter must meet the prompt that it was trained on.
+_DATE = datetime(2025, 1, 1)
+
+
+class ChatFrame(NamedTuple):
+    before: str  # the question
+    between: str
+    after: str  # the answer
+
+
+def chat_frame(tokenizer: Any) -> ChatFrame:
+    return ChatFrame(*_around(tokenizer, 2))
+
+
+def end_of_answer(tokenizer: Any) -> int:
+    """The token with which the model stops: the template's own, or else that of any text."""
+    after = template_ids(tokenizer, chat_frame(tokenizer).after)
+    special = (each for each in after if not tokenizer.decode([each], skip_special_tokens=True))
+    return int(next((each for each in special if tokenizer.decode([each]).strip()), tokenizer.eos_token_id))
+
+
+def template_ids(tokenizer: Any, text: str) -> list[int]:
+    """A space at the end is left to the word that follows."""
+    return list(tokenizer.encode(text.rstrip(" "), add_special_tokens=False, split_special_tokens=False))
+
+
+def user_messages(tokenizer: Any) -> re.Pattern[str] | None:
+    """Finds, as its group, each message of the user in a decoded conversation."""
+    first, reply, later, *_ = _around(tokenizer, 4)
+    ends = (
+        commonprefix([first[::-1], later[::-1]])[::-1],
+        commonprefix([reply, chat_frame(tokenizer).between]),
+    )
+    opening, closing = (tokenizer.decode(template_ids(tokenizer, each)) for each in ends)
+    if not (opening.strip() and closing.strip()):
+        return None
+    return re.compile(rf"{re.escape(opening.lstrip())}(.*?)(?={re.escape(closing.strip())}|\Z)", re.DOTALL)
+
+
+def _around(tokenizer: Any, turns: int) -> list[str]:
+    """The text before, between and after the messages of a conversation."""
+    messages = [{"role": ("user", "assistant")[turn % 2], "content": _MARK} for turn in range(turns)]
+    try:
+        parts = tokenizer.apply_chat_template(messages, tokenize=False, strftime_now=_DATE.strftime).split(
+            _MARK
+        )
+    except (TemplateError, ValueError) as error:
+        raise InputError(f"the tokenizer's chat template fails on a plain conversation: {error}") from error
+    if len(parts) != turns + 1:
+        raise InputError("the tokenizer's chat template does not show each message once")
+    return list(parts)
