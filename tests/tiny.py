@@ -61,7 +61,18 @@ _RECIPES = {
     "roberta": ("RobertaModel", {**_ROBERTA, "max_position_embeddings": 514}),
     "unixcoder": ("RobertaModel", {**_ROBERTA, "max_position_embeddings": 1026}),
     "llama": ("LlamaForCausalLM", {**_ROBERTA_SIZES, "num_key_value_heads": 1, "tie_word_embeddings": True}),
+    "gpt2": ("GPT2LMHeadModel", {"n_embd": 16, "n_layer": 2, "n_head": 2}),
+    "mamba": ("MambaForCausalLM", {"hidden_size": 16, "num_hidden_layers": 2, "state_size": 4}),
+    "modernbert": ("ModernBertForMaskedLM", {**_ROBERTA_SIZES, "cls_token_id": 0, "sep_token_id": 2}),
+    "distilbert": ("DistilBertForMaskedLM", {"dim": 16, "hidden_dim": 32, "n_layers": 2, "n_heads": 2}),
 }
+_RECIPES["chat"] = _RECIPES["llama"]
+_DECODERS = ("llama", "chat", "gpt2", "mamba")
+CHAT_TEMPLATE = (
+    "{% if messages[0].role != 'system' %}<|start|>system\nHelp.<|end|>\n{% endif %}"
+    "{% for each in messages %}<|start|>{{ each.role }}\n{{ each.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
 
 
 @cache
@@ -96,13 +107,16 @@ def _save_tokenizer(family, folder):
         return 160 + 5  # <pad>, three languages and <mask>
     marks = ("<encoder-decoder>", "<encoder-only>", "<mask0>") if family == "unixcoder" else ()
     tokenizer = tiny_tokenizer(marks)
-    if family == "llama":
+    if family in _DECODERS:
         # As with real decoders: no padding token, and no end token added to the input.
         backend = tokenizer.backend_tokenizer
         backend.post_processor = None
         tokenizer = transformers.PreTrainedTokenizerFast(
             tokenizer_object=backend, bos_token="<s>", eos_token="</s>"
         )
+    if family == "chat":
+        tokenizer.add_tokens(["<|start|>", "<|end|>"], special_tokens=True)
+        tokenizer.chat_template = CHAT_TEMPLATE
     tokenizer.save_pretrained(folder)
     return len(tokenizer)
 
@@ -119,7 +133,7 @@ def save_tiny(family, folder, *, seed=0, **config_changes):
     folder.mkdir(parents=True, exist_ok=True)
     class_name, settings = _RECIPES[family]
     model_class = getattr(transformers, class_name)
-    tokens = {"bos_token_id": 0, "pad_token_id": None if family == "llama" else 1, "eos_token_id": 2}
+    tokens = {"bos_token_id": 0, "pad_token_id": None if family in _DECODERS else 1, "eos_token_id": 2}
     settings = {**settings, **tokens, "vocab_size": _save_tokenizer(family, folder), **config_changes}
     _random_model(model_class, model_class.config_class(**settings), seed).save_pretrained(folder)
     return folder

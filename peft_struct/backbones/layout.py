@@ -20,8 +20,8 @@ _SUBLAYER_OUTPUT = re.compile(
     r"\.(o|wo|Wo|w2|o_proj|out_proj|c_proj|down_proj|fc2|fc_out|out_lin|lin2|dense_4h_to_h|ffn_output"
     r"|output_linear|(?<!intermediate\.)dense)$"
 )
-# Their own code computes with these layers' weights, and would pass over an adapter around them.
-_NEVER_CALLED = re.compile(r"\.(mixer|mamba)\.(out_proj|dt_proj)$|\.(router|gate)$")
+# An adapter cannot train these: their model reads the weight itself, or takes only a choice from them.
+_UNADAPTABLE = re.compile(r"\.(mixer|mamba)\.(out_proj|dt_proj)$|\.(router|gate|o_a_proj)$|\.indexer\.")
 
 
 def head_modules(model: Any) -> list[str]:
@@ -46,7 +46,7 @@ def linear_layers(model: nn.Module) -> list[str]:
         for path, module in _backbone_modules(model).items()
         if isinstance(module, nn.Linear | Conv1D)
         and re.search(r"\.\d+\.", path)
-        and not _NEVER_CALLED.search(path)
+        and not _UNADAPTABLE.search(path)
     ]
 
 
@@ -103,9 +103,12 @@ class ModelLayout:
         self.stacks = list(dict.fromkeys(map(self._stack_of, self.sites)))
         if not self.sites:
             raise self.unfit("its attention does not go through transformers' AttentionInterface")
+        crosses = any(map(_CROSS_ATTENTION.search, self.sites))
+        if len(self.stacks) == 1 and crosses and model.config.is_encoder_decoder:
+            raise self.unfit("its encoder's attention does not go through transformers' AttentionInterface")
         if len(self.stacks) == 1:  # with no encoder, cross-attention never runs
             self.sites = [path for path in self.sites if not _CROSS_ATTENTION.search(path)]
-        elif len(self.stacks) > 2 or not any(map(_CROSS_ATTENTION.search, self.sites)):
+        elif len(self.stacks) > 2 or not crosses:
             raise self.unfit("it is neither one stack of layers nor an encoder with a decoder")
         if not all(re.search(r"\.\d+\.", path) for path in self.sites):
             raise self.unfit("it has attention outside its layers")

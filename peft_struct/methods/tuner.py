@@ -55,6 +55,10 @@ class WrappingLayer(AdapterLayer):
     def __init__(self, base_layer: nn.Module) -> None:
         super().__init__()
         self.base_layer = base_layer
+        # Some models read these from a linear layer.
+        vars(self).update(
+            {name: size for name, size in vars(base_layer).items() if name.endswith("_features")}
+        )
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
         output = self.base_layer(*args, **kwargs)

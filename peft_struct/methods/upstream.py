@@ -153,16 +153,17 @@ def _naming(original: Any, names: tuple[str, ...], prompts: Prompts | None) -> A
         @wraps(original.generate)
         def generate(self: nn.Module, inputs: Tensor | None = None, *args: Any, **kwargs: Any) -> Any:
             given = {} if inputs is None else {"input_ids": inputs}
-            return original.generate(self, None, *args, **prompts(self, kwargs | given))
+            kwargs = prompts(self, kwargs | given)
+            return original.generate(self, kwargs.pop("input_ids", None), *args, **kwargs)
 
         members["generate"] = generate
     return _subclass(original, members, (_naming, names, prompts))
 
 
-def wrap_forward(module: nn.Module, wrapper: Callable[..., Any], training: bool = True) -> None:
+def wrap_forward(module: nn.Module, wrapper: Callable[..., Any], training: bool | None = True) -> None:
     """Make `module` run `wrapper(module, its own forward, *args, **kwargs)` while its mode is `training`.
 
-    Unlike a pair of hooks, a wrapper can hold a context. A second call changes nothing.
+    None is either mode. Unlike a pair of hooks, a wrapper can hold a context. A second call changes nothing.
     """
     if wrapper not in getattr(module, "forward_wrappers", ()):
         original: Any = type(module)
@@ -170,10 +171,10 @@ def wrap_forward(module: nn.Module, wrapper: Callable[..., Any], training: bool 
 
 
 @cache
-def _wrapping(original: Any, wrapper: Callable[..., Any], training: bool) -> Any:
+def _wrapping(original: Any, wrapper: Callable[..., Any], training: bool | None) -> Any:
     @wraps(original.forward)
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if self.training != training or torch.compiler.is_compiling():
+        if training is not None and (self.training != training or torch.compiler.is_compiling()):
             return original.forward(self, *args, **kwargs)
         return wrapper(self, partial(original.forward, self), *args, **kwargs)
 

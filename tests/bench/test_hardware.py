@@ -124,6 +124,8 @@ def test_the_user_chooses_the_device(cli, short, tmp_path, monkeypatch):
 
 
 def test_an_unsupported_backbone_is_refused_from_its_config(cli, short, tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
-    result = cli("train", *short, "--backbone", tmp_path, "--out", tmp_path / "out", status=1)
-    assert "is not supported" in result.stderr
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "mamba"}))
+    result = cli(
+        "train", *short, "--backbone", tmp_path, "--method", "prefix", "--out", tmp_path / "out", status=1
+    )
+    assert "cannot serve MambaForCausalLM" in result.stderr

@@ -175,7 +175,8 @@ def test_what_would_change_the_code_is_left_out_and_the_rest_applied():
     assert Path("a.rb").read_text() == "# Text.\n" + code.replace("def c", "# Text.\ndef c")
 
 
-METHOD = 'class A:\r\n    def f(self):\r\n        x = """\r\nleft\r\n"""\r\n        return x  # end\r\n\r\n    y = 1\r\n'
+METHOD = 'class A:\n    def f(self):\n        x = """\nleft\n"""\n        return x  # end\n\n    y = 1\n'
+METHOD = METHOD.replace("\n", "\r\n")
 
 
 @pytest.mark.parametrize(

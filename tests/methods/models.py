@@ -35,11 +35,35 @@ _BERT = {**_LAYERS, "num_attention_heads": 2, "hidden_dropout_prob": 0.0, "atten
 # Grouped queries here, and d_kv * heads != d_model for T5: shapes on which other libraries broke.
 _LLAMA = {**_LAYERS, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 6}
 _T5 = {"d_model": 16, "d_kv": 6, "d_ff": 32, "num_heads": 2, "num_layers": 2, "dropout_rate": 0.0}
+_GPT = {"n_embd": 16, "n_layer": 2, "n_head": 2, "initializer_range": 0.2, "n_positions": 64}
+_GPT |= dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0)
 SETTINGS = {
     "t5": {**_T5, "decoder_start_token_id": PAD},
     **dict.fromkeys(["bart", "plbart", "mbart"], _BART),
     **dict.fromkeys(["roberta", "xlm-roberta", "bert"], _BERT),
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"], _LLAMA),
+    # Fused projections, Conv1D, and windows that are shorter than a row.
+    "starcoder2": {**_LLAMA, "sliding_window": 4},
+    "stablelm": {**_LAYERS, "num_attention_heads": 2, "num_key_value_heads": 2, "partial_rotary_factor": 0.5},
+    "codegen": {**_GPT, "n_head": 4, "rotary_dim": 2},
+    "phi3": {**_LLAMA, "sliding_window": 4},
+    "gemma2": {**_LLAMA, "sliding_window": 4, "query_pre_attn_scalar": 6, "attn_logit_softcapping": 1.0},
+    **dict.fromkeys(["gpt2", "gpt_bigcode"], _GPT),
+    "modernbert": {
+        **_LAYERS,
+        "num_attention_heads": 2,
+        "local_attention": 4,
+        "cls_token_id": 0,
+        "sep_token_id": EOS,
+    },
+    # CodeT5+ 220M is a T5 with a dense ReLU, whose heads fill its width, and which starts from padding.
+    "codet5p": {
+        **_T5,
+        "d_kv": 8,
+        "feed_forward_proj": "relu",
+        "n_positions": 512,
+        "decoder_start_token_id": PAD,
+    },
 }
 AUTO_CLASSES = {
     "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
@@ -56,6 +80,11 @@ GENERATORS = [
 ]
 CLASSIFIERS = [(family, "SEQ_CLS") for family in ("t5", "plbart", "roberta", "llama")]
 EXTRACTORS = [(family, "FEATURE_EXTRACTION") for family in ("t5", "bart", "roberta")]
+NEWER_GENERATORS = [
+    *[(family, "CAUSAL_LM") for family in ("starcoder2", "gpt_bigcode", "gpt2", "gemma2", "phi3")],
+    ("codet5p", "SEQ_2_SEQ_LM"),
+]
+NEWER = [*NEWER_GENERATORS, ("modernbert", "SEQ_CLS")]
 CASES = GENERATORS + CLASSIFIERS + EXTRACTORS
 ONE_OF_EACH_FAMILY = [GENERATORS[0], GENERATORS[2], CLASSIFIERS[2], GENERATORS[3]]
 
@@ -72,7 +101,10 @@ def over(cases, methods=OUR_METHODS):
 
 def backbone(family, task, attention="sdpa", **changes):
     tokens = {"vocab_size": VOCABULARY, "pad_token_id": PAD, "eos_token_id": EOS, "bos_token_id": 0}
-    config = transformers.AutoConfig.for_model(family, **{**SETTINGS[family], **tokens, **changes})
+    config = transformers.AutoConfig.for_model(
+        family.replace("codet5p", "t5"), **{**SETTINGS[family], **tokens, **changes}
+    )
+    attention = "eager" if family == "gemma2" else attention  # SDPA cannot cap its scores
     torch.manual_seed(0)
     model = getattr(transformers, AUTO_CLASSES[task]).from_config(config, attn_implementation=attention)
     return model.to(DEVICE).eval()

@@ -15,6 +15,8 @@ from tests.methods.models import (
     DEVICE,
     GENERATORS,
     METHODS,
+    NEWER,
+    NEWER_GENERATORS,
     ONE_OF_EACH_FAMILY,
     PREFIX_LENGTH,
     adapted,
@@ -33,12 +35,12 @@ from tests.methods.models import (
 RELATIVES = [
     ("mbart", "SEQ_2_SEQ_LM"),
     *[(family, "SEQ_CLS") for family in ("xlm-roberta", "bert")],
-    *[(family, "CAUSAL_LM") for family in ("mistral", "qwen2", "qwen3")],
+    *[(family, "CAUSAL_LM") for family in ("mistral", "qwen2", "qwen3", "stablelm", "codegen")],
 ]
 CLOSE = {"atol": 2e-4, "rtol": 1e-3}
 
 
-@over(CASES + RELATIVES)
+@over(CASES + RELATIVES + NEWER)
 def test_every_trainable_tensor_gets_a_gradient_at_the_first_step(family, task, method):
     base = backbone(family, task)
     original = set(base.parameters())
@@ -59,7 +61,7 @@ def test_the_classification_head_trains(family, task, method):
     assert all(gradient.any() for gradient in own)
 
 
-@over(CASES + RELATIVES)
+@over(CASES + RELATIVES + NEWER)
 def test_disabling_and_unloading_give_the_base_model_exactly(family, task, method):
     base = backbone(family, task)
     expected, keys = output(base, task), list(base.state_dict())
@@ -75,7 +77,7 @@ def test_disabling_and_unloading_give_the_base_model_exactly(family, task, metho
     assert torch.equal(output(adapted(family, task, method, unloaded), task), tuned)
 
 
-@over(ONE_OF_EACH_FAMILY)
+@over(ONE_OF_EACH_FAMILY + [case for case in NEWER if case[0] != "gemma2"])
 def test_eager_attention_agrees_with_sdpa(family, task, method):
     eager = adapted(family, task, method, backbone(family, task, "eager"))
     sdpa = adapted(family, task, method)
@@ -93,7 +95,7 @@ def generate(model, inputs, **settings):
     return result.sequences[:, -4:], torch.stack(result.logits, dim=1)
 
 
-@over(GENERATORS)
+@over(GENERATORS + NEWER_GENERATORS)
 @pytest.mark.parametrize("beams", [1, 3])
 def test_generation_is_the_same_without_the_cache(family, task, method, beams):
     model, inputs = adapted(family, task, method), batch(task)
@@ -103,7 +105,7 @@ def test_generation_is_the_same_without_the_cache(family, task, method, beams):
         assert not torch.allclose(cached[1], generate(model, inputs, num_beams=beams)[1], atol=1e-3)
 
 
-@over(GENERATORS)
+@over(GENERATORS + NEWER_GENERATORS)
 def test_a_padded_batch_equals_its_rows_run_alone(family, task, method):
     model = adapted(family, task, method)
     inputs = batch(task, (PREFIX_LENGTH - 1, PREFIX_LENGTH, PREFIX_LENGTH + 1))
@@ -113,7 +115,7 @@ def test_a_padded_batch_equals_its_rows_run_alone(family, task, method):
         assert_close(alone, (tokens[row : row + 1], scores[2 * row : 2 * row + 2]), **CLOSE)
 
 
-@over(ONE_OF_EACH_FAMILY + CLASSIFIERS[:2])
+@over(ONE_OF_EACH_FAMILY + CLASSIFIERS[:2] + NEWER)
 @pytest.mark.parametrize("reentrant", [False, True])
 @pytest.mark.parametrize("when", ["before", "after"])
 @pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable` is deprecated")
@@ -132,7 +134,7 @@ def test_gradient_checkpointing_leaves_gradients_unchanged(family, task, method,
     assert len(calls) == 2  # the layer really was run again
 
 
-@over(ONE_OF_EACH_FAMILY)
+@over(ONE_OF_EACH_FAMILY + NEWER)
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("how", ["weights", "cast afterwards", "autocast"])
 def test_bfloat16_with_padding(family, task, method, attention, how):
@@ -153,7 +155,7 @@ def test_bfloat16_with_padding(family, task, method, attention, how):
         assert {p.dtype for name, p in trainable(model).items() if "peft_struct" in name} == {torch.float32}
 
 
-@over(ONE_OF_EACH_FAMILY)
+@over(ONE_OF_EACH_FAMILY + NEWER)
 def test_several_adapters_keep_apart(family, task, method):
     model = adapted(family, task, method)
     first = output(model, task)
@@ -194,7 +196,7 @@ def test_what_is_not_supported_is_refused_and_leaves_the_model_whole(family, tas
 
 
 @pytest.mark.skipif(DEVICE == "cpu", reason="DataParallel needs PEFT_STRUCT_TEST_DEVICE=cuda")
-@over(ONE_OF_EACH_FAMILY)
+@over(ONE_OF_EACH_FAMILY + NEWER)
 def test_data_parallel_gives_the_same_gradients(family, task, method):
     model, inputs = adapted(family, task, method).train(), batch(task, (7, 7), labels=True)
     inputs = fitted(model, inputs)

@@ -8,7 +8,7 @@ import transformers
 from peft import get_peft_model
 from torch.testing import assert_close
 
-from peft_struct import DeepPrefixConfig, InputError, PassTuningConfig
+from peft_struct import DeepPrefixConfig, InputError, PassTuningConfig, lora_config
 from peft_struct.methods.prefixing.layer import PrefixLayer
 from tests.methods.models import (
     CASES,
@@ -16,6 +16,7 @@ from tests.methods.models import (
     GENERATORS,
     PREFIX_LENGTH,
     PREFIX_METHODS,
+    VOCABULARY,
     adapted,
     backbone,
     batch,
@@ -131,10 +132,14 @@ def test_a_model_that_shares_the_config_is_untouched():
     assert base.config._attn_implementation == "sdpa"
 
 
-def test_an_unsupported_model_is_named():
-    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_embd=8, n_layer=1, n_head=1, vocab_size=9))
-    with pytest.raises(InputError, match=r"GPT2LMHeadModel is not supported.*PLBart"):
+def test_a_model_without_the_attention_interface_is_named_and_takes_lora():
+    model = transformers.MambaForCausalLM(
+        transformers.MambaConfig(hidden_size=8, num_hidden_layers=1, vocab_size=VOCABULARY)
+    )
+    with pytest.raises(InputError, match=r"MambaForCausalLM.*AttentionInterface"):
         get_peft_model(model, PassTuningConfig(task_type="CAUSAL_LM"))
+    found = gradients(disturb(get_peft_model(model, lora_config(model, "CAUSAL_LM")).to(DEVICE)), "CAUSAL_LM")
+    assert found and all(gradient.any() for gradient in found.values())
 
 
 def test_an_unsupported_attention_implementation_is_refused_before_and_after_wrapping():

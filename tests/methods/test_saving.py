@@ -21,6 +21,7 @@ from tests.methods.models import (
     DEVICE,
     GENERATORS,
     METHODS,
+    NEWER,
     ONE_OF_EACH_FAMILY,
     adapted,
     backbone,
@@ -34,7 +35,7 @@ from tests.methods.saving import saved_adapter
 from tests.tiny import save_tiny
 
 
-@over(CASES, METHODS)
+@over(CASES + NEWER, METHODS)
 def test_a_reloaded_adapter_gives_the_same_output(family, task, method, tmp_path):
     model = adapted(family, task, method)
     model.save_pretrained(tmp_path)

@@ -31,6 +31,7 @@ from tests.methods.models import (
 T5, BART, PLBART, LLAMA = GENERATORS
 NEW_TOKENS = 40
 OTHERS = [("mbart", "SEQ_2_SEQ_LM"), ("qwen3", "CAUSAL_LM"), ("mistral", "CAUSAL_LM")]
+OTHERS += [("starcoder2", "CAUSAL_LM"), ("phi3", "CAUSAL_LM")]
 
 
 def generate(model, inputs, **options):
@@ -55,7 +56,8 @@ def lively(model, task):
 
 @over(GENERATORS + OTHERS, [*METHODS, "full"])
 def test_the_output_is_greedy_decodings_whatever_the_drafts(family, task, method):
-    model = backbone(family, task) if method == "full" else adapted(family, task, method)
+    model = backbone(family, task, sliding_window=None)
+    model = model if method == "full" else adapted(family, task, method, model)
     inputs, varied = lively(model, task)
     for options in ({}, varied):
         expected, slow = generate(model, inputs, **options)

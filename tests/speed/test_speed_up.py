@@ -38,6 +38,7 @@ from tests.methods.models import (
 
 T5, BART, PLBART, LLAMA = GENERATORS
 OTHERS = [("mbart", "SEQ_2_SEQ_LM"), ("bert", "SEQ_CLS"), ("qwen3", "CAUSAL_LM"), ("mistral", "CAUSAL_LM")]
+OTHERS += [("starcoder2", "CAUSAL_LM"), ("phi3", "CAUSAL_LM")]
 
 
 def ragged(model, task):
@@ -70,7 +71,7 @@ def tokens_seen(model, inputs):
         module.register_forward_pre_hook(lambda _, args: shapes.append(tuple(args[0].shape[:2])))
         for path, module in model.named_modules()
         if ".1." in path.removesuffix(".1.DenseReluDense.wo")
-        and path.endswith((".wo", ".fc2", ".down_proj", "intermediate.dense"))
+        and path.endswith((".wo", ".fc2", ".down_proj", ".c_proj", "intermediate.dense"))
     ]
     step(model, inputs)
     for hook in hooks:
@@ -80,7 +81,8 @@ def tokens_seen(model, inputs):
 
 @over(GENERATORS + CLASSIFIERS + OTHERS, [*METHODS, "full"])
 def test_loss_and_gradients_are_the_plain_models_with_no_work_on_padding(family, task, method):
-    plain = backbone(family, task) if method == "full" else adapted(family, task, method)
+    plain = backbone(family, task, sliding_window=None)
+    plain = plain if method == "full" else adapted(family, task, method, plain)
     inputs = ragged(plain, task)
     fast = assert_same(plain, inputs)
     decoder = [(1, 5 + 3 + 2 if task == "SEQ_2_SEQ_LM" else 27)] * plain.config.is_encoder_decoder

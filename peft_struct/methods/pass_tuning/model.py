@@ -18,10 +18,12 @@ from peft_struct.methods.prefixing.layer import PrefixLayer
 from peft_struct.methods.prefixing.tuner import PrefixTuner, prefix_width
 
 
-def graph_encoder(config: PassTuningConfig, model: nn.Module) -> nn.Module:
+def graph_encoder(config: PassTuningConfig, model: Any) -> nn.Module:
     """All that an adapter with `config` trains, but for LoRA and the task head."""
-    layout, width = ModelLayout(model), model.get_input_embeddings().weight.shape[1]  # type: ignore[operator]
+    layout, width = ModelLayout(model), model.get_input_embeddings().weight.shape[1]
     if config.graph == "input":
+        if model.config.model_type in ("deepseek_v4", "mobilebert"):
+            raise layout.unfit("its layers and their attention read states of different shapes")
         return InputEncoder(config, len(input_sites(layout)), layout.width, width)
     return GraphPrefix(config, len(layout.sites), prefix_width(layout), width)
 

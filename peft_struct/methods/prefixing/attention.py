@@ -66,7 +66,7 @@ def prefixed_attention(
         return attend(module, query, key, value, attention_mask, **kwargs)
 
     causal = kwargs.pop("is_causal", None)
-    causal = module.is_causal if causal is None else causal
+    causal = getattr(module, "is_causal", True) if causal is None else causal
     if implementation == "sdpa" and attention_mask is None and causal and query.shape[2] > 1:
         # SDPA's own causal mask would line up with the start of the prefix, not with the first token.
         attention_mask = query.new_ones(1, 1, query.shape[2], key.shape[2], dtype=torch.bool).tril()
