@@ -15,14 +15,14 @@ from transformers import (
     TrainingArguments,
 )
 
-from peft_struct import PassTuningConfig
+from peft_struct import plus_config
 
 backbone, out = sys.argv[1:]
 tokenizer = AutoTokenizer.from_pretrained(backbone)
 model = AutoModelForSeq2SeqLM.from_pretrained(backbone)
 
 # With LoRA: LoraConfig(task_type="SEQ_2_SEQ_LM", target_modules="all-linear")
-model = get_peft_model(model, PassTuningConfig(task_type="SEQ_2_SEQ_LM"))
+model = get_peft_model(model, plus_config(model, "SEQ_2_SEQ_LM", language="java"))
 
 fields = ["size", "count", "total", "width", "depth", "value", "first", "last"]
 rows = Dataset.from_list(

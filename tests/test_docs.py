@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -26,10 +27,12 @@ STAND_INS = {
     "google-t5/t5-small": "t5",
     "facebook/bart-base": "bart",
     "microsoft/codebert-base": "roberta",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "chat",
+    "sentence-transformers/all-MiniLM-L6-v2": "roberta",
 }
 PROGRAMS = {"peft-struct": peft_struct.main, "caps-pretrain": caps_pretrain.main}
 # Added to a documented command, to keep it short.
-SHORT_RUN = "--max-steps 1 --limit 4 --batch-size 2 --source-length 24 --target-length 4"
+SHORT_RUN = "--max-steps 1 --limit 4 --batch-size 2 --source-length 48 --target-length 4"
 SHORTENED = {
     "peft-struct bench": SHORT_RUN,
     "peft-struct train": SHORT_RUN,
@@ -98,6 +101,15 @@ def project(hub, tmp_path, monkeypatch):
         shutil.copytree("my-repository", copy)
 
 
+def make_history(folder):
+    git = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    for number in range(6):
+        Path(folder, "new_module.py").write_text(FUNCTION.format(number))
+        for command in (["add", "."], ["commit", "-qm", "Change"]):
+            subprocess.run(git + command, check=True)
+
+
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
 )
@@ -113,6 +125,8 @@ def test_the_python_examples_run(page, project):
 @pytest.mark.parametrize("page", [page for page in PAGES if any(commands(page))], ids=lambda page: page.name)
 def test_the_commands_run(page, project):
     """One that needs a public data set is only parsed."""
+    if page.name == "patches.md":
+        make_history("my-history")
     for words, text in commands(page):
         program = PROGRAMS[words[0]]
         arguments = ["my-repository" if word.startswith("$(") else word for word in words[1:]]

@@ -12,6 +12,7 @@ from peft_struct.errors import InputError
 _MARK = "QZXJ"
 # Some templates state the date, and an adapter must meet the prompt that it was trained on.
 _DATE = datetime(2025, 1, 1)
+_TODAY = re.compile(r"""strftime_now\((['"])(.*?)\1\)""")
 
 
 class ChatFrame(NamedTuple):
@@ -41,7 +42,7 @@ def user_messages(tokenizer: Any) -> re.Pattern[str] | None:
     first, reply, later, *_ = _around(tokenizer, 4)
     ends = (
         commonprefix([first[::-1], later[::-1]])[::-1],
-        commonprefix([reply, chat_frame(tokenizer).between]),
+        commonprefix([reply, chat_frame(tokenizer).between, _around(tokenizer, 1)[1]]),
     )
     opening, closing = (tokenizer.decode(template_ids(tokenizer, each)) for each in ends)
     if not (opening.strip() and closing.strip()):
@@ -51,13 +52,21 @@ def user_messages(tokenizer: Any) -> re.Pattern[str] | None:
 
 def _around(tokenizer: Any, turns: int) -> list[str]:
     """The text before, between and after the messages of a conversation."""
-    messages = [{"role": ("user", "assistant")[turn % 2], "content": _MARK} for turn in range(turns)]
-    try:
-        parts = tokenizer.apply_chat_template(messages, tokenize=False, strftime_now=_DATE.strftime).split(
-            _MARK
-        )
-    except (TemplateError, ValueError) as error:
-        raise InputError(f"the tokenizer's chat template fails on a plain conversation: {error}") from error
+    parts = _render(tokenizer, turns).split(_MARK)
     if len(parts) != turns + 1:
         raise InputError("the tokenizer's chat template does not show each message once")
-    return list(parts)
+    return parts
+
+
+def _render(tokenizer: Any, turns: int) -> str:
+    """A conversation that ends with a question also gets the start of its answer."""
+    messages = [{"role": ("user", "assistant")[turn % 2], "content": _MARK} for turn in range(turns)]
+    try:
+        template = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
+        return str(
+            tokenizer.apply_chat_template(
+                messages, chat_template=template, tokenize=False, add_generation_prompt=turns % 2 == 1
+            )
+        )
+    except (TemplateError, TypeError, ValueError) as error:
+        raise InputError(f"the tokenizer's chat template fails on a plain conversation: {error}") from error

@@ -52,7 +52,7 @@ class Backbone:
         placement: Placement | None = None,
     ) -> "Backbone":
         """A layer that the checkpoint lacks, such as a head or BERT's pooler, is drawn from `seed`."""
-        placing = (placement or Placement()).options(name)
+        placing = (placement or Placement()).options(name, task_type)
         with torch.random.fork_rng(devices=[]), PeakMemory(torch.device("cpu")) as memory:
             torch.default_generator.manual_seed(seed)
             model, tokenizer = load_backbone(

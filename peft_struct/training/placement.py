@@ -18,11 +18,14 @@ class Placement:
     device: torch.device = field(default_factory=lambda: torch.device("cpu"))
     in_4bit: bool = False
 
-    def options(self, backbone: str) -> dict[str, Any]:
+    def options(self, backbone: str, task_type: str) -> dict[str, Any]:
         """For `load_backbone`. A small backbone in full precision needs none."""
         if self.in_4bit and self.device.type == "mps":  # there bitsandbytes fetches native code
             raise InputError("--load-in-4bit needs --device cuda or cpu")
-        if not self.in_4bit and empty_model(read_config(backbone)).num_parameters() < LARGE_PARAMETERS:
+        if (
+            not self.in_4bit
+            and empty_model(read_config(backbone), task_type).num_parameters() < LARGE_PARAMETERS
+        ):
             return {}
         return {
             "dtype": getattr(torch, self.precision),

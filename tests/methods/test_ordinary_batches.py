@@ -132,6 +132,19 @@ def test_on_a_decoder_the_graph_covers_the_prompts_code_alone(tmp_path):
     assert torch.equal(read(reader, batch, True), batch["code_graph"])
 
 
+def test_a_template_with_a_date_and_another_start_for_a_new_answer(tmp_path):
+    _, tokenizer, _ = loaded("chat", tmp_path)
+    tokenizer.chat_template = (
+        "{{ strftime_now('%Y') }}{% for each in messages %}<|start|>{{ each.role }}"
+        "{{ '<a></a>' if each.role == 'assistant' }}\n{{ each.content }}<|end|>{% endfor %}"
+        "{{ '<|start|>assistant<a>x' if add_generation_prompt }}"
+    )
+    tables = read(BatchReader(tokenizer, "java", True), chat(tokenizer, "f();", prompt=True), True)
+    assert linked(tokenizer, tables) == ["f();"]
+    batch = GraphCollator(tokenizer, "java", task_type="CAUSAL_LM", chat_template=True)(["f();"])
+    assert tokenizer.decode(batch["input_ids"][0], skip_special_tokens=True).startswith("2025")
+
+
 def test_a_batch_that_does_not_show_its_prompts_is_refused(tmp_path):
     model, tokenizer, _ = loaded("chat", tmp_path)
     plain, turns = (

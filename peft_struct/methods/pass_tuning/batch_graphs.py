@@ -15,7 +15,6 @@ from peft_struct.analysis import has_errors, parse
 from peft_struct.analysis.languages import grammar_of
 from peft_struct.backbones.chat import user_messages
 from peft_struct.backbones.codec import Codec
-from peft_struct.backbones.loading import read_tokenizer
 from peft_struct.errors import InputError
 from peft_struct.graph import table
 
@@ -189,6 +188,8 @@ class Readers:
                     "Set model.code_tokenizer = tokenizer first."
                 )
             if self._tokenizer is None:
+                from peft_struct.backbones.loading import read_tokenizer  # it imports peft, and so this
+
                 self._tokenizer = read_tokenizer(self._name, self._config)
             self._readers[language] = BatchReader(self._tokenizer, language, self._is_causal)
         return self._readers[language]
