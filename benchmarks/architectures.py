@@ -2,9 +2,9 @@
 
     python benchmarks/architectures.py [MODEL_TYPE...]
 
-Each is tried as a generator, or else as a classifier. A method passes if every tensor that it trains gets a
-gradient (but in layers that get none in the model itself), and if a padded row gives what it gives alone. One that cannot be shrunk, or that fails
-those checks without any adapter, is counted apart.
+Each is tried as a generator, or else as a classifier. A method passes if a padded row gives what it gives
+alone, and if all that it trains gets a gradient, but in layers that get none in the model itself. An
+architecture that cannot be shrunk, or that fails without any adapter, is not tried.
 """
 
 import copy

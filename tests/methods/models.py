@@ -43,7 +43,7 @@ SETTINGS = {
     **dict.fromkeys(["roberta", "xlm-roberta", "bert"], _BERT),
     **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"], _LLAMA),
     # Fused projections, Conv1D, and windows that are shorter than a row.
-    "starcoder2": {**_LLAMA, "sliding_window": 4},
+    "starcoder2": {**_LLAMA, "sliding_window": 4, "intermediate_size": 24},
     "stablelm": {**_LAYERS, "num_attention_heads": 2, "num_key_value_heads": 2, "partial_rotary_factor": 0.5},
     "codegen": {**_GPT, "n_head": 4, "rotary_dim": 2},
     "phi3": {**_LLAMA, "sliding_window": 4},
