@@ -105,7 +105,7 @@ def make_history(folder):
     git = ["git", "-C", folder, "-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
     subprocess.run(["git", "init", "-q", folder], check=True)
     for number in range(6):
-        Path(folder, "new_module.py").write_text(FUNCTION.format(number))
+        Path(folder, "new_module.py").write_text(FUNCTION.format(number).replace(f"total_{number}", "total"))
         for command in (["add", "."], ["commit", "-qm", "Change"]):
             subprocess.run(git + command, check=True)
 
