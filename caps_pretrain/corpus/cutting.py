@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 
 from caps_pretrain.targets.kinds import unit_of
-from peft_struct.analysis import SyntaxTree, parse
+from peft_struct.analysis import SyntaxTree, grammar_of, parse
 
 
 def cut_to_fit(tree: SyntaxTree, fits: Callable[[str], bool]) -> SyntaxTree | None:
@@ -12,7 +12,7 @@ def cut_to_fit(tree: SyntaxTree, fits: Callable[[str], bool]) -> SyntaxTree | No
     ends = _statement_ends(tree)
 
     def shortened(end: int) -> str:
-        tail = b"" if tree.language == "python" else tree.source[ends[-1] :]
+        tail = b"" if grammar_of(tree.language).is_indented else tree.source[ends[-1] :]
         return (tree.source[:end] + tail).decode()
 
     count = bisect_left(ends[:-1], True, key=lambda end: not fits(shortened(end)))

@@ -10,6 +10,7 @@ from caps_pretrain.corpus.inputs import Skip, Text
 from caps_pretrain.targets import targets_of
 from caps_pretrain.targets.program import Program
 from peft_struct.analysis import SyntaxTree, parse
+from peft_struct.analysis.languages import outline_of
 from peft_struct.data.functions import find_functions, strip_documentation
 
 
@@ -96,10 +97,10 @@ def _key(tree: SyntaxTree) -> bytes:
 
 
 def _is_documentation(tree: SyntaxTree, leaf: int) -> bool:
-    """Part of a Python docstring, or the `pass` that takes its place in a function with nothing else."""
-    if tree.language != "python":
+    """Part of a docstring, or the `pass` that takes its place in a function with nothing else."""
+    if not (docstrings := outline_of(tree.language).docstrings):
         return False
     parent = tree.parents[leaf]
-    return tree.kinds[leaf] == "pass" or (
-        tree.kinds[parent] == "string" and tree.kinds[tree.parents[parent]] == "expression_statement"
+    return tree.kinds[leaf] == docstrings.filler or (
+        tree.kinds[parent] in docstrings.strings and tree.kinds[tree.parents[parent]] == docstrings.statement
     )

@@ -4,11 +4,9 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 
-from caps_pretrain.targets import kinds
 from caps_pretrain.targets.program import Program
-from peft_struct.analysis import SyntaxTree
+from peft_struct.analysis import grammar_of
 
-_HASH_COMMENTS = ("python", "ruby")
 _BODY = r"depends on \[control=\[[^\]\r\n]*\], data=\[[^\]\r\n]*\]\]"
 _ADDED = re.compile(rf" (?:#|//) {_BODY}| /\* {_BODY} \*/")
 # Where the code itself holds such a comment, one more space tells it from ours.
@@ -23,12 +21,12 @@ def dependencies(program: Program) -> str:
     control, data = _control(program), _data(program)
     anchors = _anchors(program)
     line_ends = [match.start() for match in _LINE_END.finditer(tree.source)]
-    open_ends = _open_line_ends(tree, line_ends)
+    open_ends = _open_line_ends(program, line_ends)
     insertions = [(match.start(), b" ") for match in _TO_ESCAPE.finditer(tree.source)]
     for index, (anchor, statement) in enumerate(anchors):
         body = f"depends on [control=[{', '.join(control[statement])}], data=[{', '.join(data[statement])}]]"
         end = open_ends[bisect_left(open_ends, anchor)] if open_ends and anchor <= open_ends[-1] else None
-        if tree.language in _HASH_COMMENTS:
+        if grammar_of(tree.language).line_comment == "#":
             if end is not None:
                 insertions.append((end, f" # {body}".encode()))
             continue
@@ -99,7 +97,8 @@ def _header_end(program: Program, holder: int, first_held: int) -> int | None:
         (
             node
             for node in range(holder + 1, first_held)
-            if tree.named[node] and (program.unit(node) == "block" or tree.kinds[node] in kinds.CLAUSES)
+            if tree.named[node]
+            and (program.unit(node) == "block" or tree.kinds[node] in program.kinds.clauses)
         ),
         first_held,
     )
@@ -112,15 +111,13 @@ def _header_end(program: Program, holder: int, first_held: int) -> int | None:
     return opener if opens and tree.lines[opener] == tree.lines[last] else last
 
 
-def _open_line_ends(tree: SyntaxTree, line_ends: list[int]) -> list[int]:
+def _open_line_ends(program: Program, line_ends: list[int]) -> list[int]:
     """The line ends at which a line comment can be put without changing the program."""
+    tree = program.tree
     spans = [(start, start + len(tree.source[start:end].rstrip())) for start, end in tree.comments]
     for node, kind in enumerate(tree.kinds):
-        if kind in kinds.LITERALS or kind in kinds.MARKUP:
-            # Nothing may follow the last line of a Ruby heredoc, and HTML in PHP is text to both edges.
-            # The C grammar would take a line comment for part of a macro.
-            edge = kind in ("heredoc_body", "text", "text_interpolation", "uninterpreted", "preproc_arg")
-            spans.append((tree.starts[node], tree.ends[node] + edge))
+        if kind in program.kinds.literals or kind in program.kinds.markup:
+            spans.append((tree.starts[node], tree.ends[node] + (kind in program.kinds.open_ended)))
     spans.sort(reverse=True)
     found = []
     covered = 0

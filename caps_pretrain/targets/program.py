@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from caps_pretrain.targets import kinds
+from caps_pretrain.targets.kinds import NAME_FIELDS, TYPE_FIELDS, kinds_of, unit_of
 from peft_struct.analysis import Analysis, SyntaxTree, analyze, grammar_of
 
 _DECLARATIONS = ("function", "class")
@@ -11,13 +11,14 @@ _DECLARATIONS = ("function", "class")
 class Program:
     def __init__(self, tree: SyntaxTree) -> None:
         self.tree = tree
+        self.kinds = kinds_of(tree.language)
 
     @cached_property
     def analysis(self) -> Analysis:
         return analyze(self.tree)
 
     def unit(self, node: int) -> str:
-        return kinds.unit_of(self.tree.kinds[node], self.tree.language)
+        return unit_of(self.tree.kinds[node], self.tree.language)
 
     def interpolated(self, literal: int) -> list[int]:
         """The code inside a literal, such as the `{x}` of an f-string."""
@@ -26,7 +27,7 @@ class Program:
         for child in tree.child_lists[literal]:
             if tree.kinds[child] == "heredoc_body":
                 found += self.interpolated(child)
-            elif tree.named[child] and tree.kinds[child] not in kinds.LITERAL_TEXT:
+            elif tree.named[child] and tree.kinds[child] not in self.kinds.literal_text:
                 found.append(child)
         return found
 
@@ -34,7 +35,7 @@ class Program:
     def lexical_types(self) -> dict[int, str]:
         """`keyword`, `id`, `op` or `punct` for each leaf. Whether it is part of a literal is not asked."""
         tree = self.tree
-        identifiers = grammar_of(tree.language).identifiers | kinds.NAMES
+        identifiers = grammar_of(tree.language).identifiers | self.kinds.names
         types = {}
         for leaf in tree.leaves:
             kind = tree.kinds[leaf]
@@ -45,10 +46,10 @@ class Program:
             parent = tree.kinds[tree.parents[leaf]]
             if text[-1:].isalnum() or text[:1].isalpha() or text[:1] == "_":
                 types[leaf] = "keyword"
-            elif text in kinds.PUNCTUATION:
-                types[leaf] = "op" if parent in kinds.OPERATIONS and text not in ("[", "]") else "punct"
+            elif text in self.kinds.punctuation:
+                types[leaf] = "op" if parent in self.kinds.operations and text not in ("[", "]") else "punct"
             else:
-                types[leaf] = "punct" if parent in kinds.BRACKETING else "op"
+                types[leaf] = "punct" if parent in self.kinds.bracketing else "op"
         return types
 
     @cached_property
@@ -59,7 +60,7 @@ class Program:
         covered = 0
         for node, (kind, field) in enumerate(zip(tree.kinds, tree.fields, strict=True)):
             if (
-                (field in kinds.TYPE_FIELDS or kind in kinds.TYPES or kind.endswith("_type"))
+                (field in TYPE_FIELDS or kind in self.kinds.types or kind.endswith("_type"))
                 and tree.starts[node] >= covered
                 and tree.named[node]
                 and tree.source.find(b"{", tree.starts[node], tree.ends[node]) < 0
@@ -87,18 +88,18 @@ class Program:
             elif node in bindings:
                 if bindings[node] not in declared:
                     found.add(node)
-            elif kind in kinds.VALUE_NAMES and self._is_free_variable(node):
+            elif kind in self.kinds.value_names and self._is_free_variable(node):
                 found.add(node)
         return found
 
     def _is_free_variable(self, leaf: int) -> bool:
         tree = self.tree
         return (
-            tree.fields[leaf] not in kinds.NAME_FIELDS
-            and tree.kinds[tree.parents[leaf]] not in kinds.NAME_HOLDERS
+            tree.fields[leaf] not in NAME_FIELDS
+            and tree.kinds[tree.parents[leaf]] not in self.kinds.name_holders
             # The analysis binds the keys of a Go literal that are values. The others are fields.
             and tree.fields[tree.parents[leaf]] != "key"
-            # By the convention of all eight languages, `Math` and `MAX_SIZE` are a type and a constant.
+            # By the convention of these languages, `Math` and `MAX_SIZE` are a type and a constant.
             and not tree.text(leaf)[0].isupper()
         )
 

@@ -1,6 +1,5 @@
 """CS-SM: syntactic units, with the data types of variables and literals."""
 
-from caps_pretrain.targets import kinds
 from caps_pretrain.targets.program import Program
 
 UNKNOWN_TYPE = "?"
@@ -17,9 +16,9 @@ def sememes(program: Program, abstract_names: bool) -> str:
             pieces.append(node)
         elif node in program.types:
             pieces.append(f"type[{_type_text(program, node)}]")
-        elif tree.kinds[node] in kinds.LITERALS and tree.named[node]:
+        elif tree.kinds[node] in program.kinds.literals and tree.named[node]:
             inner = program.interpolated(node)
-            pieces.append(f"literal[{kinds.LITERALS[tree.kinds[node]]}{', ' if inner else ''}")
+            pieces.append(f"literal[{program.kinds.literals[tree.kinds[node]]}{', ' if inner else ''}")
             pending += ["]", *_separated(inner, ", ")]
         elif node in program.lexical_types:
             pieces.append(_leaf(program, node, abstract_names))
@@ -27,7 +26,7 @@ def sememes(program: Program, abstract_names: bool) -> str:
             pieces.append(tree.kinds[node])  # one operator in two words, such as `is not`
         else:
             parts, unit = _parts(program, node), program.unit(node)
-            if len(parts) == 1 and tree.kinds[node] in kinds.WRAPPERS:
+            if len(parts) == 1 and tree.kinds[node] in program.kinds.wrappers:
                 pending += parts
             elif unit == "block" and parts:
                 pieces.append("block[\n")
@@ -53,9 +52,11 @@ def _parts(program: Program, node: int) -> list[int]:
     for child in tree.child_lists[node]:
         kind = tree.kinds[child]
         if not tree.named[child]:
-            if types.get(child) != "punct" and kind != unit and kind not in kinds.IMPLIED:
+            if types.get(child) != "punct" and kind != unit and kind not in program.kinds.implied:
                 parts.append(child)
-        elif kind in kinds.GROUPS or (tree.fields[child] == "function" and program.unit(child) == "FIELD"):
+        elif kind in program.kinds.groups or (
+            tree.fields[child] == "function" and program.unit(child) == "FIELD"
+        ):
             # Some grammars read `x.next()` as the call of a field, and some as one call.
             parts += _parts(program, child)
         elif kind != "interpolation_brace":

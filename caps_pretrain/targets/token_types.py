@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from caps_pretrain.targets import kinds
 from caps_pretrain.targets.program import Program
 
 _LINE_BREAK = re.compile(r"\r\n?")
@@ -32,7 +31,9 @@ def _tokens(program: Program) -> Iterator[tuple[int, int, str]]:
     pending = list(tree.child_lists[0])
     while pending:
         node = pending.pop()
-        if tree.named[node] and (tree.kinds[node] in kinds.LITERALS or tree.kinds[node] in kinds.FORMATS):
+        if tree.named[node] and (
+            tree.kinds[node] in program.kinds.literals or tree.kinds[node] in program.kinds.formats
+        ):
             inner = program.interpolated(node)
             pending += inner
             starts = [tree.starts[node], *(tree.ends[part] for part in inner)]

@@ -1,19 +1,14 @@
 """The bytes of a source file as text."""
 
-import tokenize
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from io import BytesIO
 
+from peft_struct.analysis.languages import grammar_of
 from peft_struct.errors import InputError
 
 
 def source_encoding(source: bytes, language: str) -> str:
-    """UTF-8, or for Python the encoding that its coding line declares."""
-    try:
-        encoding = tokenize.detect_encoding(BytesIO(source).readline)[0] if language == "python" else "utf-8"
-    except SyntaxError:  # decoding names the line, which this error does not
-        encoding = "utf-8"
-    return encoding.removesuffix("-sig")
+    """UTF-8, unless the language lets a source declare another."""
+    return grammar_of(language).encoding(source)
 
 
 def decode_source(source: bytes, language: str) -> str:

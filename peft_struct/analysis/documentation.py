@@ -1,10 +1,12 @@
 """Where a source's comments and docstrings are. A query finds them without building a `SyntaxTree`."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import tree_sitter
 
-from peft_struct.analysis.languages import resolve_language
+from peft_struct.analysis.languages import outline_of, resolve_language
+from peft_struct.analysis.outline import Docstrings
 from peft_struct.analysis.parsing import COMMENTS, LAYOUT, best_reading, encode_source, load_grammar
 
 # A span of the source's bytes, and what must take its place for the code to stay valid.
@@ -15,16 +17,17 @@ Cut = tuple[int, int, bytes]
 def _query(language: str) -> tree_sitter.Query:
     grammar = load_grammar(language)
     kinds = " ".join(f"({kind})" for kind in sorted(COMMENTS) if grammar.id_for_node_kind(kind, True))
-    strings = (
-        "(expression_statement [(string) (concatenated_string)] @string)" if language == "python" else ""
-    )
-    return tree_sitter.Query(grammar, f"[{kinds}] @comment {strings}")
+    query = f"[{kinds}] @comment"
+    if docstrings := outline_of(language).docstrings:
+        strings = " ".join(f"({kind})" for kind in docstrings.strings)
+        query += f" ({docstrings.statement} [{strings}] @string)"
+    return tree_sitter.Query(grammar, query)
 
 
 def documentation_cuts(code: str, language: str) -> tuple[bytes, list[Cut], bool]:
     """The source as bytes, its cuts in order, and whether it parses.
 
-    Comments are cut and, in Python, the strings that stand as statements.
+    Comments are cut and, where a language has docstrings, the strings that stand as statements.
     """
     language, source = resolve_language(language), encode_source(code)
     root, wrapper, text, comments = best_reading(source, language)
@@ -35,20 +38,26 @@ def documentation_cuts(code: str, language: str) -> tuple[bytes, list[Cut], bool
         for node in found.get("comment", ())
     ]
     cuts = [(start, end, b"\n" if source[end - 1 : end] == b"\n" else b" ") for start, end in comments]
+    if docstrings := outline_of(language).docstrings:
+        cuts += _string_cuts(found.get("string", []), docstrings, source, shift)
+    return source, sorted(cuts), not root.has_error
+
+
+def _string_cuts(
+    strings: list[tree_sitter.Node], docstrings: Docstrings, source: bytes, shift: int
+) -> Iterator[Cut]:
     blocks: dict[tree_sitter.Node, list[tree_sitter.Node]] = {}
-    for string in found.get("string", ()):
+    for string in strings:
         statement = string.parent
         block = statement and statement.parent
-        if statement and block and block.type in ("block", "module") and _parts(statement) == 1:
+        if statement and block and block.type in docstrings.blocks and _parts(statement) == 1:
             blocks.setdefault(block, []).append(statement)
     for block, statements in blocks.items():
         last = max(each.end_byte for each in statements) if len(statements) == _parts(block) else None
         for statement in statements:
             start, end = statement.start_byte + shift, statement.end_byte + shift
-            cuts.append(
-                (start, end, b"pass" if statement.end_byte == last or source[end : end + 1] == b";" else b"")
-            )
-    return source, sorted(cuts), not root.has_error
+            is_needed = statement.end_byte == last or source[end : end + 1] == b";"
+            yield start, end, docstrings.filler.encode() if is_needed else b""
 
 
 def _parts(node: tree_sitter.Node) -> int:

@@ -3,13 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Mapping
 
+from peft_struct.analysis.languages import naming_of
 from peft_struct.analysis.program import Analysis
 from peft_struct.analysis.scopes import Scope, Variable, Window
 
 MOST_FIELDS = 64
 Fields = Mapping[str, str | None]  # from a name to its type, if that is known
-
-_MEMBERS = ("field_declaration", "property_declaration")
 
 
 class FieldFinder:
@@ -17,6 +16,7 @@ class FieldFinder:
 
     def __init__(self, analysis: Analysis) -> None:
         self._analysis = analysis
+        self._naming = naming_of(analysis.tree.language)
         self._windows: dict[Scope, list[Window]] = {}
 
     def at(self, function: int, leaf: int) -> Fields:
@@ -25,7 +25,7 @@ class FieldFinder:
         Which of them the function reads plays no part, since that would give a bug away.
         """
         analysis, found = self._analysis, dict[str, str | None]()
-        inner, is_static = analysis.scope_at(leaf), self._is_static(function)
+        inner, is_static = analysis.scope_at(leaf), self._naming.is_static(analysis.tree, function)
         scope: Scope | None = inner
         while scope:
             windows = self._values(scope) if scope.node < function else []
@@ -44,16 +44,11 @@ class FieldFinder:
             self._windows[scope] = sorted(values, key=_defined_at)
         return self._windows[scope]
 
-    def _is_static(self, declaration: int) -> bool:
-        tree = self._analysis.tree
-        modifiers = tree.find_all(declaration, "modifiers", "modifier")
-        return any(word in ("static", "const") for each in modifiers for word in tree.text(each).split())
-
     def _needs_object(self, window: Window) -> bool:
         tree, node = self._analysis.tree, _defined_at(window)
-        while node > window.scope.node and tree.kinds[node] not in _MEMBERS:
+        while node > window.scope.node and tree.kinds[node] not in self._naming.members:
             node = tree.parents[node]
-        return tree.kinds[node] in _MEMBERS and not self._is_static(node)
+        return tree.kinds[node] in self._naming.members and not self._naming.is_static(tree, node)
 
 
 def _defined_at(window: Window) -> int:

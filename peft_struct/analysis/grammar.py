@@ -24,6 +24,13 @@ class Grammar:
     """Kinds, besides names, that are one token although the grammar gives them children."""
     needs_lines: bool = True
     """Whether line breaks matter outside comments and directives."""
+    line_comment: str = "//"
+    """A language with `//` has `/* */` too."""
+    has_braces: bool = True
+    """Whether braces enclose a function's body."""
+    is_indented: bool = False
+    """Whether indentation alone closes a block."""
+    encoding: Callable[[bytes], str] = lambda source: "utf-8"
     wrappers: Callable[[bytes], Sequence[Wrapper]] = lambda source: (BARE,)
     """The ways to read a source, the likeliest first."""
     respell: Callable[[bytes], tuple[bytes, list[tuple[int, int]]]] | None = None

@@ -5,16 +5,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from peft_struct.analysis.fields import Fields, is_value, type_of
-from peft_struct.analysis.languages import rules_of
+from peft_struct.analysis.languages import LANGUAGES, naming_of, rules_of
 from peft_struct.analysis.local_variables import RECEIVERS
 from peft_struct.analysis.program import Analysis
 from peft_struct.analysis.scopes import Variable
 
-_NAMES = ("identifier", "variable_name", "instance_variable", "class_variable", "global_variable", "constant")
 _BEFORE_MEMBERS = (".", "->", "?.", "::")
-# Under these, another name would also rename a member, or change what a closure sees.
-_NAMING_MORE = ("anonymous_object_creation_expression", "anonymous_function_use_clause")
-_PACKAGE_ROOTS = ("java", "javax", "jdk", "sun", "com", "org")
+_PACKAGES = frozenset[str]().union(*(naming_of(language).packages for language in LANGUAGES))
 
 
 @dataclass(eq=False)
@@ -44,6 +41,7 @@ class Substitutes(NamedTuple):
 def substitutes(analysis: Analysis, fields: Fields) -> Substitutes:
     """`analysis` is that of a function alone, and `fields` are what its file declares around it."""
     tree, leaves = analysis.tree, defaultdict(list)
+    naming = naming_of(tree.language)
     own = {
         each
         for each in analysis.variables
@@ -57,9 +55,11 @@ def substitutes(analysis: Analysis, fields: Fields) -> Substitutes:
 
     def is_inherited(variable: Variable) -> bool:
         """Whether a name that nothing declares is a field, and not a class or a builtin."""
-        is_class = variable.name[0].isupper() or variable.name in _PACKAGE_ROOTS
+        is_class = variable.name[0].isupper() or variable.name in _PACKAGES
         is_class &= tree.kind(after.get(leaves[variable][0])) == "."
-        return variable.name[0] == "@" or (rules_of(tree.language).static_types and not is_class)
+        return variable.name[0] == naming.field_sigil or (
+            rules_of(tree.language).static_types and not is_class
+        )
 
     def is_ready(variable: Variable, use: int) -> bool:
         """Whether a local has been given a value. That of a comprehension is written after its uses."""
@@ -72,7 +72,9 @@ def substitutes(analysis: Analysis, fields: Fields) -> Substitutes:
     places: dict[Variable, int] = {}
     everywhere: dict[str, int] = {}  # the fields that are declared outside this text
     for variable, named in leaves.items():
-        is_outside = (not variable.function and not variable.definitions) or variable.name[0] == "@"
+        is_outside = (not variable.function and not variable.definitions) or variable.name[
+            0
+        ] == naming.field_sigil
         is_outside |= variable not in own and variable.name in fields
         if is_outside and (variable.name in fields or is_inherited(variable)):
             everywhere[variable.name] = places[variable] = len(names)
@@ -89,14 +91,15 @@ def substitutes(analysis: Analysis, fields: Fields) -> Substitutes:
     reads = [(leaf, place) for each, place in places.items() for leaf in {*each.uses} - {*each.definitions}]
     for leaf in tree.leaves:
         # Without its file, the analysis takes `Items` in `Items.Add(x)` for a class, and so Ruby's constants.
-        may_be_class = tree.kind(after.get(leaf)) == "." or tree.kinds[leaf] == "constant"
+        may_be_class = tree.kind(after.get(leaf)) == "." or tree.kinds[leaf] in naming.constants
         if may_be_class and leaf not in analysis.bindings and tree.text(leaf) in fields:
             reads.append((leaf, everywhere[tree.text(leaf)]))
             names[reads[-1][1]].leaves.append(leaf)
 
     uses = []
     for leaf, place in sorted(reads):
-        is_plain = tree.kinds[leaf] in _NAMES and tree.kinds[tree.parents[leaf]] not in _NAMING_MORE
+        is_plain = tree.kinds[leaf] in naming.replaceable
+        is_plain &= tree.kinds[tree.parents[leaf]] not in naming.irreplaceable_under
         if is_plain and tree.kind(before.get(leaf)) not in _BEFORE_MEMBERS:
             visible = analysis.in_scope(leaf)
             hidden = {each.name for each in visible}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase
 
-from peft_struct.analysis import SyntaxTree, parse
+from peft_struct.analysis import SyntaxTree, grammar_of, parse, resolve_language
 from peft_struct.backbones.chat import chat_frame, end_of_answer, template_ids
 from peft_struct.errors import InputError
 
@@ -159,12 +159,13 @@ class Codec:
             return False
         if language is None and "\n" not in text.strip():
             return True
+        is_indented = language is not None and grammar_of(resolve_language(language)).is_indented
         try:
             before, after = (parse(each, language or "python") for each in (text, written))
         except InputError:  # past the parser's limits
-            return language != "python"
+            return not is_indented
         if before.partial:  # how a parser recovers depends on the layout, so the trees say nothing
-            return language != "python" or written.strip().count("\n") == text.strip().count("\n")
+            return not is_indented or written.strip().count("\n") == text.strip().count("\n")
         return _structure(before) == _structure(after)
 
     def _encode(self, text: Text, max_length: int, before: list[int], after: list[int]) -> Encoded:

@@ -5,26 +5,16 @@ import textwrap
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
-from peft_struct.analysis import SyntaxTree, parse
+from peft_struct.analysis import LANGUAGES, SyntaxTree, grammar_of, parse, resolve_language
 from peft_struct.analysis.documentation import documentation_cuts
+from peft_struct.analysis.languages import outline_of
+from peft_struct.analysis.outline import Docstrings
 from peft_struct.data.summaries import comment_text
 
-_FUNCTIONS = {
-    "python": {"function_definition"},
-    "java": {"method_declaration", "constructor_declaration"},
-    "c": {"function_definition"},
-    "c_sharp": {"method_declaration", "constructor_declaration", "local_function_statement"},
-    "go": {"function_declaration", "method_declaration"},
-    "javascript": {"function_declaration", "generator_function_declaration", "method_definition"},
-    "php": {"function_definition", "method_declaration"},
-    "ruby": {"method", "singleton_method"},
-}
-# JavaScript also names a function by assigning it.
-_FUNCTION_VALUES = {"arrow_function", "function_expression", "generator_function"}
-_ASSIGNMENTS = {"variable_declarator", "assignment_expression", "pair", "field_definition"}
 _NOTE = re.compile(r"(//|#|/\*) *(todo|fixme|xxx|hack)\b|#!/|# *(frozen_string|(en)?coding:)", re.IGNORECASE)
-# These speak of the line below them, or by Go's custom come last, so documentation goes above them.
-DIRECTIVE = re.compile(r"[ \t]*(//|#|/\*) ?(go:|eslint|nolint|NOLINT|rubocop|@ts-|phpcs|prettier|istanbul)")
+# Formatters and linters serve several languages, so each one's directives hold for all.
+_DIRECTIVES = sorted({each for language in LANGUAGES for each in outline_of(language).directives})
+DIRECTIVE = re.compile(rf"[ \t]*(//|#|/\*) ?({'|'.join(map(re.escape, _DIRECTIVES))})")
 
 
 @dataclass(frozen=True)
@@ -42,18 +32,11 @@ class SourceFunction:
         return self.line + self.code.count("\n")
 
 
-def is_bare_string(tree: SyntaxTree, node: int) -> bool:
-    """Whether a Python statement is a docstring, or a string used as a comment."""
-    if tree.kinds[node] != "expression_statement":
-        return False
-    return [tree.kinds[child] for child in tree.children(node)] in (["string"], ["concatenated_string"])
-
-
-def _docstring(tree: SyntaxTree, body: int) -> str | None:
+def _docstring(tree: SyntaxTree, body: int, docstrings: Docstrings | None) -> str | None:
     statements = tree.children(body)
-    if not statements or not is_bare_string(tree, statements[0]):
+    if not docstrings or not statements or not docstrings.is_bare_string(tree, statements[0]):
         return None
-    return tree.text(statements[0]).lstrip("rRuU").strip("\"'").replace("\\\n", "")
+    return docstrings.text(tree.text(statements[0]))
 
 
 def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
@@ -83,40 +66,12 @@ def _comment_above(comments: dict[int, str], line: int) -> str:
     return "\n".join(reversed(run))
 
 
-def _definition(tree: SyntaxTree, node: int) -> int | None:
-    """The node that holds a function together with its name, if `node` is a named function."""
-    if tree.kinds[node] in _FUNCTIONS[tree.language]:
-        return node
-    parent = tree.parents[node]
-    if (
-        tree.language != "javascript"
-        or tree.kinds[node] not in _FUNCTION_VALUES
-        or tree.kinds[parent] not in _ASSIGNMENTS
-    ):
-        return None
-    opens_declaration = tree.kinds[parent] == "variable_declarator" and tree.parents[parent] == parent - 2
-    return tree.parents[parent] if opens_declaration else parent
-
-
-def _name(tree: SyntaxTree, node: int) -> str:
-    """Of a function, or of the assignment or declaration that names one."""
-    while True:
-        named = (tree.child(node, role) for role in ("name", "left", "key", "property"))
-        if (name := next((each for each in named if each is not None), None)) is not None:
-            return tree.spelling(name)
-        inner = tree.child(node, "declarator") or tree.find(node, "variable_declarator")
-        if tree.kinds[node] == "parenthesized_declarator":
-            inner = tree.parts(node)[-1]
-        if inner is None:
-            return "" if tree.children(node) else tree.text(node)
-        node = inner
-
-
 def owners(tree: SyntaxTree, node: int) -> list[str]:
     """The names of what a function belongs to, from the inside out: a receiver, classes, modules."""
-    names = [tree.spelling(tree.child(node, role)) for role in ("receiver", "object")]
+    outline = outline_of(tree.language)
+    names = [tree.spelling(tree.child(node, role)) for role in outline.receivers]
     while (node := tree.parents[node]) > 0:
-        names.append(tree.spelling(tree.child(node, "name")))
+        names += [tree.spelling(tree.child(node, role)) for role in outline.owners]
     return list(filter(None, names))
 
 
@@ -130,22 +85,20 @@ def functions_of(tree: SyntaxTree, others: Container[int] = ()) -> Iterator[tupl
 
     The nodes in `others` count as functions too.
     """
-    language = tree.language
-    comments = {} if language == "python" else _comments_by_last_line(tree)
+    outline = outline_of(tree.language)
+    comments = {} if outline.docstrings else _comments_by_last_line(tree)
     covered = 0
     for node in range(len(tree)):
         if tree.starts[node] < covered or not tree.named[node]:
             continue
-        whole = node if node in others else _definition(tree, node)
+        is_whole = node in others or tree.kinds[node] in outline.functions
+        whole = node if is_whole else outline.definition(tree, node)
         body = node if node in others else None if whole is None else tree.child(node, "body")
         if whole is None or body is None:
             continue
         covered = tree.ends[node]
         line = tree.lines[whole]
-        docstring, comment = (
-            _docstring(tree, body) if language == "python" else None,
-            _comment_above(comments, line),
-        )
+        docstring, comment = _docstring(tree, body, outline.docstrings), _comment_above(comments, line)
         is_documented = docstring is not None or not all(
             _NOTE.match(each) or DIRECTIVE.match(each) for each in comment.splitlines()
         )
@@ -154,7 +107,11 @@ def functions_of(tree: SyntaxTree, others: Container[int] = ()) -> Iterator[tupl
         opening = tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start]
         margin = opening[: len(opening) - len(opening.lstrip())]
         code = tree.source[start:covered].replace(b"\n" + margin, b"\n").decode()
-        yield whole, covered, SourceFunction(line, code, documentation, _name(tree, whole), is_documented)
+        yield (
+            whole,
+            covered,
+            SourceFunction(line, code, documentation, outline.name(tree, whole), is_documented),
+        )
 
 
 def dedent(code: str, language: str) -> str:
@@ -165,7 +122,7 @@ def dedent(code: str, language: str) -> str:
     ]
     margin = min(margins, key=len, default="")
     shift = len(margin)
-    if language == "python" and not first.startswith("@"):
+    if grammar_of(resolve_language(language)).is_indented and not first.startswith("@"):
         shift = max(0, shift - (1 if "\t" in margin else 4))
     return "\n".join([first, *(line[:shift].lstrip(" \t") + line[shift:] for line in rest)])
 

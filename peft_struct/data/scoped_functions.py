@@ -6,16 +6,9 @@ from dataclasses import dataclass, field
 
 from peft_struct.analysis import SyntaxTree, analyze, parse
 from peft_struct.analysis.fields import FieldFinder
+from peft_struct.analysis.languages import outline_of
 from peft_struct.data.choices import fields_text
 from peft_struct.data.functions import SourceFunction, functions_of, without_cuts
-
-# Code with variables that has no documentation to learn from, but can have a bug.
-_UNNAMED = {
-    "javascript": ("arrow_function", "function_expression", "generator_function"),
-    "go": ("func_literal",),
-    "php": ("anonymous_function",),
-    "c_sharp": ("property_declaration", "indexer_declaration", "operator_declaration"),
-}
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,7 @@ def find_scoped_functions(code: str, language: str) -> Iterator[ScopedFunction]:
 
 def _unnamed(tree: SyntaxTree) -> set[int]:
     """Those that neither are a named function nor hold one, as the wrapper of a whole module does."""
-    if not (kinds := _UNNAMED.get(tree.language)):
+    if not (kinds := outline_of(tree.language).unnamed):
         return set()
     ends = [end for _, end, _ in functions_of(tree)]
     return {

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from peft_struct.analysis import SyntaxTree, parse
-from peft_struct.analysis.languages import grammar_of
-from peft_struct.data.functions import DIRECTIVE, SourceFunction, find_functions, functions_of, is_bare_string
+from peft_struct.analysis.languages import grammar_of, outline_of
+from peft_struct.data.functions import DIRECTIVE, SourceFunction, find_functions, functions_of
 from peft_struct.errors import InputError
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
@@ -156,11 +156,12 @@ def _tokens(tree: SyntaxTree) -> tuple[list[tuple[str, int, str]], list[bytes]]:
 
 
 def _code(tree: SyntaxTree) -> list[tuple[str, int, str]]:
-    """Each node's kind, depth and text, without Python's docstrings."""
+    """Each node's kind, depth and text, without docstrings."""
     depths, found, skipped = [0] * len(tree), [], 0
+    docstrings = outline_of(tree.language).docstrings
     for node in range(1, len(tree)):
         depths[node] = depths[tree.parents[node]] + 1
-        if tree.language == "python" and tree.parents[node] == node - 1 and is_bare_string(tree, node):
+        if docstrings and tree.parents[node] == node - 1 and docstrings.is_bare_string(tree, node):
             skipped = tree.ends[node]
         if tree.starts[node] >= skipped:
             found.append((tree.kinds[node], depths[node], "" if tree.children(node) else tree.text(node)))

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
 
-from peft_struct.analysis import MAX_SOURCE_BYTES, has_errors
+from peft_struct.analysis import MAX_SOURCE_BYTES, grammar_of, has_errors
 from peft_struct.data.file_kinds import CPP, code_kind, is_cpp_header
 from peft_struct.data.functions import SourceFunction, find_functions
 from peft_struct.data.lines import byte_lines, decode_lines, open_bytes
@@ -184,7 +184,7 @@ def _stands_alone(line: str) -> bool:
 
 def _from_code(file: _File, language: str) -> Iterable[Input]:
     """Text that should be source code. CodeXGLUE's files have such names too, and a function a line."""
-    first = None if language in ("python", "ruby") else next(file.lines(), None)
+    first = next(file.lines(), None) if grammar_of(language).has_braces else None
     if first and "(" in first.source and _is_whole_member(first.source):
         broken = next((line for line in file.lines() if not _is_whole_member(line.source)), None)
         if broken is None and any("{" in line.source for line in file.lines()):

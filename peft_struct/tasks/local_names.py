@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from itertools import count
 
 from peft_struct.analysis import SyntaxTree, analyze, parse
+from peft_struct.analysis.languages import naming_of
 from peft_struct.analysis.local_variables import local_variables
 from peft_struct.data.choices import Choices
 from peft_struct.errors import InputError
@@ -39,7 +40,7 @@ def rename_variables(task: Task, row: Example) -> Example:
             if is_input and name not in names:
                 names[name] = next(fresh)
             if name in names:
-                spellings |= dict.fromkeys(leaves, ("$" if language == "php" else "") + names[name])
+                spellings |= dict.fromkeys(leaves, naming_of(analysis.tree.language).sigil + names[name])
         return respell(analysis.tree, spellings)
 
     source, *second = (renamed(code, task.source_language, True) for code in row.inputs)

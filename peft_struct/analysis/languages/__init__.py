@@ -1,11 +1,14 @@
-"""One module a language, each with a `GRAMMAR` for the parser and `RULES` for the analysis."""
+"""One module a language, each with a `GRAMMAR`, `RULES`, an `OUTLINE`, a `NAMING` and a `VOCABULARY`."""
 
 from os import PathLike
 from pathlib import PurePath
 
 from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.languages import c, c_sharp, go, java, javascript, php, python, ruby
+from peft_struct.analysis.naming import Naming
+from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Rules
+from peft_struct.analysis.vocabulary import Vocabulary
 from peft_struct.errors import InputError
 
 _MODULES = {
@@ -42,3 +45,15 @@ def grammar_of(language: str) -> Grammar:
 
 def rules_of(language: str) -> Rules:
     return _MODULES[language].RULES
+
+
+def outline_of(language: str) -> Outline:
+    return _MODULES[language].OUTLINE
+
+
+def naming_of(language: str) -> Naming:
+    return _MODULES[language].NAMING
+
+
+def vocabulary_of(language: str) -> Vocabulary:
+    return _MODULES[language].VOCABULARY

@@ -6,9 +6,12 @@ from peft_struct.analysis.comments import SLASHES_AND_TAGS, block_comment
 from peft_struct.analysis.control_flow import Breakable
 from peft_struct.analysis.forms import branches, loops, variables
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.naming import Naming
+from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Rules, Steps, by_kind, words
 from peft_struct.analysis.scopes import Role
 from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
 GRAMMAR = Grammar(
@@ -225,4 +228,25 @@ RULES = Rules(
     ),
     targets={},
     literals={},
+)
+
+
+def _name(tree: SyntaxTree, node: int) -> str:
+    chain = _declarators(tree, tree.child(node, "declarator"))
+    return tree.text(chain[-1]) if chain and not tree.children(chain[-1]) else ""
+
+
+OUTLINE = Outline(words("function_definition"), name=_name, directives=("NOLINT",))
+NAMING = Naming()
+VOCABULARY = Vocabulary(
+    keywords=words(
+        """auto break case char const continue default do double else enum extern float for goto if inline
+        int long register restrict return short signed sizeof static struct switch typedef union unsigned
+        void volatile while"""
+    ),
+    literals=grouped({"number": "number_literal", "char": "char_literal", "string": "system_lib_string"}),
+    bracketing=words("field_expression"),
+    name_holders=words("function_declarator"),
+    types=words("type_descriptor"),
+    units=grouped({"assign": "init_declarator", "FIELD": "field_expression", "unary": "pointer_expression"}),
 )

@@ -11,10 +11,13 @@ from peft_struct.analysis.comments import MARKUP, DocForm
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.naming import Naming, has_static_modifier
+from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
 from peft_struct.analysis.scopes import END, UNKNOWN, Role, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import by_suffix, written_in
+from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
 # Outside a class, a method parses as a local function, if at all.
@@ -372,4 +375,60 @@ RULES = Rules(
             "array_creation_expression": _new,
         }
     ),
+)
+
+OUTLINE = Outline(
+    words("method_declaration constructor_declaration local_function_statement"),
+    unnamed=words("property_declaration indexer_declaration operator_declaration"),
+)
+NAMING = Naming(
+    renamable=words("identifier implicit_parameter"),
+    unrenamable_under=words("anonymous_object_creation_expression"),
+    irreplaceable_under=words("anonymous_object_creation_expression"),
+    members=words("field_declaration property_declaration"),
+    is_static=has_static_modifier,
+)
+VOCABULARY = Vocabulary(
+    # The words that CodeXGLUE's evaluator weights.
+    keywords=words(
+        """abstract add alias as ascending async await base bool break by byte case catch char checked
+        class const continue decimal default delegate descending do double dynamic else enum equals event
+        explicit extern false finally fixed float for foreach from get global goto group if implicit in int
+        interface internal into is join let lock long nameof namespace new notnull null object on operator
+        orderby out override params partial private protected public readonly ref remove return sbyte
+        sealed select set short sizeof stackalloc static string struct switch this throw true try typeof
+        uint ulong unchecked unmanaged unsafe ushort using value var virtual void volatile when where while
+        yield"""
+    ),
+    literals=grouped(
+        {
+            "int": "integer_literal",
+            "float": "real_literal",
+            "bool": "boolean_literal",
+            "string": "verbatim_string_literal interpolated_string_expression",
+        }
+    ),
+    literal_text=words(
+        """character_literal_content string_literal_content string_literal_encoding raw_string_start
+        raw_string_content raw_string_end interpolation_start interpolation_quote"""
+    ),
+    formats=words("interpolation_format_clause"),
+    bracketing=words("type_argument_list"),
+    name_holders=words("generic_name using_directive"),
+    types=words("type_argument_list"),
+    units=grouped(
+        {
+            "function": "local_function_statement",
+            "lambda": "anonymous_method_expression",
+            "declare": "local_declaration_statement",
+            "CALL": "invocation_expression",
+            "args": "bracketed_argument_list",
+            "index": "element_access_expression",
+            "new": "implicit_object_creation_expression",
+            "unary": "prefix_unary_expression",
+            "update": "postfix_unary_expression",
+            "case": "switch_section",
+        }
+    ),
+    wrappers=words("local_declaration_statement modifier"),
 )

@@ -9,10 +9,13 @@ from peft_struct.analysis.comments import DocForm
 from peft_struct.analysis.forms import branches, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.naming import Naming
+from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
 from peft_struct.analysis.scopes import UNKNOWN, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import written_in
+from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
 GRAMMAR = Grammar(
@@ -267,4 +270,45 @@ RULES = Rules(
             "call_expression": _made,
         }
     ),
+)
+
+OUTLINE = Outline(
+    words("function_declaration method_declaration"),
+    unnamed=words("func_literal"),
+    receivers=("receiver",),
+    directives=("go:", "nolint"),
+)
+NAMING = Naming()
+VOCABULARY = Vocabulary(
+    keywords=words(
+        """break case chan const continue default defer else fallthrough false for func go goto if import
+        interface map package range return select struct switch true type var"""
+    ),
+    literals=grouped(
+        {
+            "int": "int_literal iota",
+            "float": "float_literal",
+            "number": "imaginary_literal",
+            "char": "rune_literal",
+            "string": "interpreted_string_literal",
+        }
+    ),
+    literal_text=words("interpreted_string_literal_content raw_string_literal_content"),
+    operations=words("slice_expression"),
+    names=words("blank_identifier"),
+    units=grouped(
+        {
+            "lambda": "func_literal",
+            "declare": "var_declaration",
+            "assign": "assignment_statement short_var_declaration var_spec",
+            "FIELD": "selector_expression",
+            "index": "index_expression",
+            "update": "inc_statement dec_statement",
+            "case": "expression_case",
+        }
+    ),
+    wrappers=words("literal_element"),
+    groups=words("statement_list"),
+    clauses=words("expression_case type_case communication_case default_case"),
+    implied=words("func"),
 )

@@ -9,10 +9,13 @@ from peft_struct.analysis.comments import MARKUP, block_comment
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.naming import Naming, has_static_modifier
+from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
 from peft_struct.analysis.scopes import UNKNOWN, Role, Scope, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import by_suffix, written_in
+from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
 GRAMMAR = Grammar(
@@ -281,4 +284,49 @@ RULES = Rules(
             "array_creation_expression": _new_array,
         }
     ),
+)
+
+OUTLINE = Outline(words("method_declaration constructor_declaration"))
+NAMING = Naming(
+    packages=words("java javax jdk sun com org"),
+    members=words("field_declaration"),
+    is_static=has_static_modifier,
+)
+VOCABULARY = Vocabulary(
+    # The words that CodeXGLUE's evaluator weights.
+    keywords=words(
+        """abstract assert boolean break byte case catch char class const continue default do double else
+        enum extends final finally float for goto if implements import instanceof int interface long native
+        new package private protected public return short static strictfp super switch synchronized this
+        throw throws transient try void volatile while"""
+    ),
+    literals=grouped(
+        {
+            "int": """decimal_integer_literal hex_integer_literal octal_integer_literal
+            binary_integer_literal""",
+            "float": "decimal_floating_point_literal hex_floating_point_literal",
+        }
+    ),
+    literal_text=words("multiline_string_fragment"),
+    bracketing=words("type_parameters"),
+    name_holders=words("scoped_identifier method_reference element_value_pair package_declaration"),
+    types=words("scoped_type_identifier catch_type"),
+    units=grouped(
+        {
+            "function": "compact_constructor_declaration",
+            "params": "inferred_parameters",
+            "param": "formal_parameter catch_formal_parameter",
+            "block": "constructor_body interface_body",
+            "declare": "local_variable_declaration",
+            "CALL": "method_invocation explicit_constructor_invocation",
+            "FIELD": "field_access",
+            "index": "array_access",
+            "for": "enhanced_for_statement",
+            "try": "try_with_resources_statement",
+            "case": "switch_block_statement_group switch_rule",
+            "name": "scoped_identifier",
+        }
+    ),
+    wrappers=words("string_interpolation"),
+    groups=words("modifiers"),
 )

@@ -10,10 +10,13 @@ from peft_struct.analysis.comments import SLASHES_AND_TAGS, block_comment
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.naming import Naming
+from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
 from peft_struct.analysis.scopes import UNKNOWN, Role, Scope, ScopeKind, Value, Variable, Window
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import by_suffix
+from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
 _IN_OBJECT = (b"w = {\n", b"\n}")
@@ -302,4 +305,64 @@ RULES = Rules(
             "new_expression": _constructed,
         }
     ),
+)
+
+_FUNCTION_VALUES = words("arrow_function function_expression generator_function")
+_ASSIGNMENTS = words("variable_declarator assignment_expression pair field_definition")
+
+
+def _definition(tree: SyntaxTree, node: int) -> int | None:
+    """A function is also named by assigning it."""
+    parent = tree.parents[node]
+    if tree.kinds[node] not in _FUNCTION_VALUES or tree.kinds[parent] not in _ASSIGNMENTS:
+        return None
+    opens_declaration = tree.kinds[parent] == "variable_declarator" and tree.parents[parent] == parent - 2
+    return tree.parents[parent] if opens_declaration else parent
+
+
+def _name(tree: SyntaxTree, node: int) -> str:
+    names = tree.parts(tree.find(node, "variable_declarator") or node, "name", "left", "key", "property")
+    return tree.spelling(names[0]) if names else ""
+
+
+OUTLINE = Outline(
+    words("function_declaration generator_function_declaration method_definition"),
+    definition=_definition,
+    name=_name,
+    unnamed=_FUNCTION_VALUES,
+    directives=("eslint", "@ts-", "prettier", "istanbul"),
+)
+NAMING = Naming()
+VOCABULARY = Vocabulary(
+    keywords=words(
+        """await break case catch class const continue debugger default delete do else enum export extends
+        false finally for function if implements import in instanceof interface let new null package
+        private protected public return static super switch this throw true try typeof var void while with
+        yield"""
+    ),
+    literals=grouped(
+        {
+            "number": "number",
+            "null": "undefined",
+            "string": "template_string",
+            "text": "jsx_text html_character_reference hash_bang_line",
+        }
+    ),
+    literal_text=words("regex_pattern regex_flags"),
+    markup=words("jsx_element"),
+    bracketing=words("jsx_opening_element jsx_closing_element jsx_self_closing_element"),
+    value_names=words("shorthand_property_identifier"),
+    units=grouped(
+        {
+            "function": "method_definition generator_function_declaration",
+            "lambda": "function_expression generator_function",
+            "block": "statement_block",
+            "declare": "lexical_declaration",
+            "FIELD": "member_expression",
+            "new": "new_expression",
+            "for": "for_in_statement",
+            "case": "switch_case",
+        }
+    ),
+    wrappers=words("template_substitution"),
 )

@@ -10,10 +10,13 @@ from peft_struct.analysis.comments import SLASHES_AND_TAGS, block_comment
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, Grammar, Wrapper
+from peft_struct.analysis.naming import Naming
+from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
 from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import written_in
+from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
 _TAG = re.compile(rb"<\?(?:php|=|\s)", re.IGNORECASE)
@@ -307,4 +310,51 @@ RULES = Rules(
             "object_creation_expression": _constructed,
         }
     ),
+)
+
+OUTLINE = Outline(
+    words("function_definition method_declaration"),
+    unnamed=words("anonymous_function"),
+    directives=("phpcs",),
+)
+NAMING = Naming(
+    renamable=words("variable_name"),
+    replaceable=words("variable_name"),
+    irreplaceable_under=words("anonymous_function_use_clause"),
+    sigil="$",
+)
+VOCABULARY = Vocabulary(
+    keywords=words(
+        """__halt_compiler abstract and array as break callable case catch class clone const continue
+        declare default die do echo else elseif empty enddeclare endfor endforeach endif endswitch endwhile
+        eval exit extends final finally fn for foreach function global goto if implements include
+        include_once instanceof insteadof interface isset list match namespace new or print private
+        protected public readonly require require_once return static switch throw trait try unset use var
+        while xor yield"""
+    ),
+    literals=grouped(
+        {
+            "bool": "boolean",
+            "string": "encapsed_string heredoc nowdoc shell_command_expression",
+            "text": "text",
+        }
+    ),
+    literal_text=words("heredoc_start nowdoc_body nowdoc_string"),
+    markup=words("text_interpolation"),
+    open_ended=words("text text_interpolation"),
+    bracketing=words("member_call_expression"),
+    value_names=words("variable_name"),
+    units=grouped(
+        {
+            "lambda": "anonymous_function",
+            "param": "simple_parameter",
+            "block": "colon_block",
+            "CALL": """function_call_expression member_call_expression nullsafe_member_call_expression
+            scoped_call_expression""",
+            "FIELD": "nullsafe_member_access_expression scoped_property_access_expression",
+            "unary": "unary_op_expression",
+        }
+    ),
+    wrappers=words("array_element_initializer visibility_modifier static_modifier"),
+    implied=words("fn"),
 )

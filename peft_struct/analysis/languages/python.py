@@ -1,7 +1,9 @@
 """Python: a name assigned anywhere in a function is local to all of it."""
 
 import re
+import tokenize
 from collections.abc import Mapping
+from io import BytesIO
 
 import tree_sitter_python
 
@@ -9,10 +11,13 @@ from peft_struct.analysis.comments import DocForm
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.naming import Naming
+from peft_struct.analysis.outline import Docstrings, Outline
 from peft_struct.analysis.rules import Rules, Step, Steps, by_kind, words
 from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import by_suffix
+from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
 _LAYOUT_TOKEN = re.compile(
@@ -34,6 +39,14 @@ def _respell(source: bytes) -> tuple[bytes, list[tuple[int, int]]]:
     return (source, []) if depth else (bytes(text), comments)
 
 
+def _encoding(source: bytes) -> str:
+    """The one that the coding line declares."""
+    try:
+        return tokenize.detect_encoding(BytesIO(source).readline)[0].removesuffix("-sig")
+    except SyntaxError:  # decoding names the line, which this error does not
+        return "utf-8"
+
+
 GRAMMAR = Grammar(
     tree_sitter_python.language,
     extensions=(".py", ".pyi", ".pyw"),
@@ -43,6 +56,10 @@ GRAMMAR = Grammar(
     aliases=("py", "python3"),
     identifiers=frozenset({"identifier"}),
     atoms=frozenset({"string_content"}),
+    line_comment="#",
+    has_braces=False,
+    is_indented=True,
+    encoding=_encoding,
     respell=_respell,
 )
 
@@ -405,4 +422,42 @@ RULES = Rules(
             "call": _constructed,
         }
     ),
+)
+
+OUTLINE = Outline(
+    words("function_definition"),
+    docstrings=Docstrings(
+        "expression_statement",
+        strings=("string", "concatenated_string"),
+        blocks=("block", "module"),
+        filler="pass",
+        text=lambda string: string.lstrip("rRuU").strip("\"'").replace("\\\n", ""),
+    ),
+)
+NAMING = Naming(unrenamable_under=words("dotted_name"))
+VOCABULARY = Vocabulary(
+    keywords=words(
+        """False None True and as assert async await break case class continue def del elif else except
+        finally for from global if import in is lambda match nonlocal not or pass raise return try type
+        while with yield"""
+    ),
+    literals=grouped({"null": "none", "ellipsis": "ellipsis"}),
+    literal_text=words("string_start string_end"),
+    formats=words("format_specifier"),
+    operations=words("slice binary_operator"),
+    name_holders=words("dotted_name"),
+    units=grouped(
+        {
+            "params": "parameters",
+            "param": "typed_parameter default_parameter typed_default_parameter",
+            "assign": "augmented_assignment named_expression",
+            "index": "subscript",
+            "binary": "boolean_operator comparison_operator",
+            "unary": "not_operator",
+            "name": "dotted_name",
+            "items": "pattern_list",
+            "FIELD": "attribute",
+        }
+    ),
+    wrappers=words("dotted_name with_item with_clause as_pattern_target case_pattern"),
 )

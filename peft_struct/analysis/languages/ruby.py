@@ -9,9 +9,12 @@ from peft_struct.analysis.control_flow import Breakable
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.naming import Naming
+from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
 from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
 GRAMMAR = Grammar(
@@ -20,6 +23,8 @@ GRAMMAR = Grammar(
     # These would be magic comments.
     documentation=DocForm("", "# ", "", ((r"(?i)(coding|literal|indent|value|rubocop) ?([:=])", r"\1\\\2"),)),
     aliases=("rb",),
+    line_comment="#",
+    has_braces=False,
     identifiers=frozenset(
         {"identifier", "constant", "instance_variable", "class_variable", "global_variable"}
     ),
@@ -318,4 +323,48 @@ RULES = Rules(
             "call": _constructed,
         }
     ),
+)
+
+OUTLINE = Outline(words("method singleton_method"), receivers=("object",), directives=("rubocop",))
+NAMING = Naming(
+    unrenamable_under=words("keyword_parameter"),
+    replaceable=words("identifier instance_variable class_variable global_variable constant"),
+    field_sigil="@",
+    constants=words("constant"),
+)
+VOCABULARY = Vocabulary(
+    keywords=words(
+        """BEGIN END __ENCODING__ __FILE__ __LINE__ alias and begin break case class def defined? do else
+        elsif end ensure false for if in module next nil not or redo rescue retry return self super then
+        true undef unless until when while yield"""
+    ),
+    literals=grouped(
+        {
+            "number": "complex rational",
+            "string": "heredoc_beginning bare_string subshell",
+            "symbol": "simple_symbol delimited_symbol bare_symbol hash_key_symbol",
+            "text": "uninterpreted",
+        }
+    ),
+    literal_text=words("heredoc_content"),
+    markup=words("string_array symbol_array"),
+    open_ended=words("uninterpreted"),
+    operations=words("conditional"),
+    bracketing=words("block_parameters"),
+    value_names=words("instance_variable class_variable global_variable"),
+    name_holders=words("setter"),
+    units=grouped(
+        {
+            "function": "singleton_method",
+            "lambda": "do_block",
+            "params": "method_parameters block_parameters",
+            "param": "optional_parameter",
+            "block": "body_statement block_body then",
+            "assign": "operator_assignment",
+            "index": "element_reference",
+            "items": "left_assignment_list right_assignment_list",
+        }
+    ),
+    wrappers=words("block_body parenthesized_statements"),
+    clauses=words("in_clause rescue"),
 )

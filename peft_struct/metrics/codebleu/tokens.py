@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from peft_struct.metrics.codebleu.keywords import KEYWORDS
+from peft_struct.analysis.languages import vocabulary_of
 from peft_struct.metrics.ngrams import brevity_penalty, clipped_matches, geometric_mean, ngram_counts
 
 # Four matches, four totals, the two lengths of the brevity penalty, and whether the texts differ.
@@ -29,8 +29,10 @@ def ngram_match(prediction: list[str], reference: list[str]) -> list[float]:
 def weighted_ngram_match(prediction: list[str], reference: list[str], language: str) -> list[float]:
     """Statistics for the share of the reference's n-grams that were predicted, keywords counting fivefold."""
 
+    words = vocabulary_of(language).keywords
+
     def weight(tokens: Counter[str]) -> float:
-        keywords = sum(count for token, count in tokens.items() if token in KEYWORDS[language])
+        keywords = sum(count for token, count in tokens.items() if token in words)
         return keywords + _NON_KEYWORD_WEIGHT * (tokens.total() - keywords)
 
     matches = [weight(Counter(prediction) & Counter(reference)), *clipped_matches(prediction, reference)[1:]]

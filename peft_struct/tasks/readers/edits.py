@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from peft_struct.analysis import parse
+from peft_struct.analysis import grammar_of, parse
 from peft_struct.analysis.languages import language_of
 from peft_struct.data.functions import SourceFunction, functions_of, owners
 from peft_struct.data.history import FileChange, changed_files, commits, contents
@@ -129,7 +129,7 @@ def _head(function: SourceFunction) -> str:
 
 def _layout_free(code: str, language: str) -> object:
     """In Python, indentation is not layout."""
-    if language != "python":
+    if not grammar_of(language).is_indented:
         return squeeze(code)
     try:
         return squeeze(code), parse(code, language).parents
