@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from peft_struct.analysis import LANGUAGES, SyntaxTree, grammar_of, parse, resolve_language
 from peft_struct.analysis.documentation import documentation_cuts
+from peft_struct.analysis.functions import outermost_functions
 from peft_struct.analysis.languages import outline_of
 from peft_struct.analysis.outline import Docstrings
 from peft_struct.data.summaries import comment_text
@@ -66,15 +67,6 @@ def _comment_above(comments: dict[int, str], line: int) -> str:
     return "\n".join(reversed(run))
 
 
-def owners(tree: SyntaxTree, node: int) -> list[str]:
-    """The names of what a function belongs to, from the inside out: a receiver, classes, modules."""
-    outline = outline_of(tree.language)
-    names = [tree.spelling(tree.child(node, role)) for role in outline.receivers]
-    while (node := tree.parents[node]) > 0:
-        names += [tree.spelling(tree.child(node, role)) for role in outline.owners]
-    return list(filter(None, names))
-
-
 def find_functions(code: str, language: str) -> Iterator[SourceFunction]:
     """The named functions that have a body, at the left margin. One nested in another is part of it."""
     return (function for *_, function in functions_of(parse(code, language)))
@@ -87,16 +79,7 @@ def functions_of(tree: SyntaxTree, others: Container[int] = ()) -> Iterator[tupl
     """
     outline = outline_of(tree.language)
     comments = {} if outline.docstrings else _comments_by_last_line(tree)
-    covered = 0
-    for node in range(len(tree)):
-        if tree.starts[node] < covered or not tree.named[node]:
-            continue
-        is_whole = node in others or tree.kinds[node] in outline.functions
-        whole = node if is_whole else outline.definition(tree, node)
-        body = node if node in others else None if whole is None else tree.child(node, "body")
-        if whole is None or body is None:
-            continue
-        covered = tree.ends[node]
+    for whole, body, covered in outermost_functions(tree, others):
         line = tree.lines[whole]
         docstring, comment = _docstring(tree, body, outline.docstrings), _comment_above(comments, line)
         is_documented = docstring is not None or not all(

@@ -1,12 +1,12 @@
 """A file's functions, each with the fields that it sees and the way back to its columns in the file."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from peft_struct.analysis import SyntaxTree, analyze, parse
+from peft_struct.analysis import analyze, parse
 from peft_struct.analysis.fields import FieldFinder
-from peft_struct.analysis.languages import outline_of
+from peft_struct.analysis.functions import unnamed_functions
 from peft_struct.data.choices import fields_text
 from peft_struct.data.functions import SourceFunction, functions_of, without_cuts
 
@@ -24,7 +24,7 @@ def find_scoped_functions(code: str, language: str) -> Iterator[ScopedFunction]:
     analysis = analyze(tree)
     bound, finder = sorted(analysis.bindings), FieldFinder(analysis)
     starts = [tree.starts[leaf] for leaf in bound]
-    for node, end, function in functions_of(tree, _unnamed(tree)):
+    for node, end, function in functions_of(tree, unnamed_functions(tree)):
         last = bisect_left(starts, end) - 1
         fields = finder.at(node, bound[last]) if last >= 0 and bound[last] > node else {}
         written = tree.source[tree.source.rfind(b"\n", 0, tree.starts[node]) + 1 : end].decode().split("\n")
@@ -32,18 +32,6 @@ def find_scoped_functions(code: str, language: str) -> Iterator[ScopedFunction]:
             len(whole) - len(part) for whole, part in zip(written, function.code.split("\n"), strict=True)
         )
         yield ScopedFunction(**vars(function), fields=fields_text(fields), indents=tuple(indents))
-
-
-def _unnamed(tree: SyntaxTree) -> set[int]:
-    """Those that neither are a named function nor hold one, as the wrapper of a whole module does."""
-    if not (kinds := outline_of(tree.language).unnamed):
-        return set()
-    ends = [end for _, end, _ in functions_of(tree)]
-    return {
-        node
-        for node, kind in enumerate(tree.kinds)
-        if kind in kinds and bisect_right(ends, tree.starts[node]) == bisect_right(ends, tree.ends[node])
-    }
 
 
 def place_as_written(code: str, language: str, stripped: str, start: int) -> tuple[int, int]:

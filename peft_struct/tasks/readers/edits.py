@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 
 from peft_struct.analysis import grammar_of, parse
+from peft_struct.analysis.functions import owners
 from peft_struct.analysis.languages import language_of
-from peft_struct.data.functions import SourceFunction, functions_of, owners
+from peft_struct.data.functions import SourceFunction, functions_of
 from peft_struct.data.history import FileChange, changed_files, commits, contents
 from peft_struct.data.sources import MAX_FILE_BYTES, folder_language, is_passed_over, source_text
 from peft_struct.data.splitting import held_out_rows, squeeze
