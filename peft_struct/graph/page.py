@@ -1,13 +1,17 @@
 """The source with its flow edges, as one HTML page that needs no network."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from peft_struct.analysis import SyntaxTree
 from peft_struct.graph.code_graph import CodeGraph
+from peft_struct.graph.sections import Section, sections
 
+_Span = tuple[int, int, dict[str, Any]]  # a token's first and last byte, and its element's attributes
 _FLOW_KINDS = {"data_flow": "Data flow", "computed_from": "Computed from", "control": "Control"}
 
 
@@ -23,9 +27,7 @@ def _keyword(tree: SyntaxTree, construct: int) -> int:
     return _first_leaf(tree, next(tokens, construct))
 
 
-def _styled_spans(
-    tree: SyntaxTree, tokens: dict[int, dict[str, Any]]
-) -> list[tuple[int, int, dict[str, Any]]]:
+def _styled_spans(tree: SyntaxTree, tokens: dict[int, dict[str, Any]]) -> list[_Span]:
     spans = [(start, end, {"class": "comment"}) for start, end in tree.comments]
     for leaf in tree.leaves:
         if leaf in tokens:
@@ -35,21 +37,49 @@ def _styled_spans(
     return sorted(spans, key=lambda span: span[0])
 
 
-def _pieces(tree: SyntaxTree, tokens: dict[int, dict[str, Any]]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The whole source in order, each piece with the attributes of its element, if it has one."""
-    position = 0
-    for start, end, attributes in _styled_spans(tree, tokens):
+def _pieces(source: bytes, section: Section, spans: list[_Span]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A section's text in order, each piece with the attributes of its element, if it has one."""
+    position = section.start
+    first, last = (
+        bisect_left(spans, edge, key=lambda span: span[0]) for edge in (section.start, section.end)
+    )
+    for start, end, attributes in spans[first:last]:
         if start >= position:
             # A comment may end between the two bytes of a CRLF, which would then show as two line breaks.
-            end -= tree.source[end - 1 : end] == b"\r"
-            yield tree.source[position:start].decode(errors="replace"), {}
-            yield tree.source[start:end].decode(errors="replace"), attributes
+            end -= source[end - 1 : end] == b"\r"
+            yield source[position:start].decode(errors="replace"), {}
+            yield source[start:end].decode(errors="replace"), attributes
             position = end
-    yield tree.source[position:].decode(errors="replace"), {}
+    yield source[position : section.end].decode(errors="replace"), {}
+
+
+def _listings(tree: SyntaxTree, tokens: dict[int, dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """What the template needs of each section."""
+    spans, line = _styled_spans(tree, tokens), 1
+    for number, section in enumerate(sections(tree)):
+        text = tree.source[section.start : section.end]
+        lines = range(line, line + len(text.splitlines()))
+        line = lines.stop if text.endswith((b"\n", b"\r")) else lines[-1]
+        yield {
+            "id": f"s{number}",
+            "name": section.name,
+            "owner": section.owner,
+            "lines": lines,
+            "is_blank": not text.strip(),
+            "pieces": _pieces(tree.source, section, spans),
+        }
 
 
 def to_html(graph: CodeGraph, title: str = "Code graph") -> str:
-    """A page on which pointing at a variable, or focusing it, shows its definitions and uses."""
+    """A page that shows one function at a time, and draws a variable's edges when it is pointed at or chosen.
+
+    Args:
+        graph: Its `data_flow`, `computed_from` and `control` edges are drawn, if it has them.
+        title: The page's heading.
+
+    Returns:
+        The whole page, with its script and styles.
+    """
     tree, analysis = graph.tree, graph.analysis
     edges = {kind: graph.edges[kind] for kind in _FLOW_KINDS if kind in graph.edges}
     if "control" in edges:
@@ -71,12 +101,14 @@ def to_html(graph: CodeGraph, title: str = "Code graph") -> str:
         }
         for leaf in {*analysis.bindings, *sources, *targets}
     }
+    listings = list(_listings(tree, tokens))
+    functions = (listing for listing in listings if listing["name"] is not None)
     environment = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined)
     return environment.get_template("graph.html.jinja").render(
         title=title,
         tree=tree,
-        line_count=len(tree.source.splitlines()),
-        pieces=_pieces(tree, tokens),
+        listings=listings,
+        groups=[(owner, list(group)) for owner, group in groupby(functions, lambda each: each["owner"])],
         edges=edges,
         names=_FLOW_KINDS,
     )

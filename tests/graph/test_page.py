@@ -17,6 +17,17 @@ CODE = """def f(items, limit):
     total = 1
     return total, shown
 """
+MODULE = """LIMIT = 3
+
+@cache
+def clip(x):
+    return min(x, LIMIT)  # at most
+
+class Box:
+    def grow(self, by):
+        return by + 1
+print(LIMIT)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -50,13 +61,13 @@ def show(browser, tmp_path):
 
 
 def token(page, text, line):
-    return page.locator(f'#source [data-line="{line}"]', has_text=re.compile(f"^{re.escape(text)}$")).first
+    return page.locator(f'#sheet [data-line="{line}"]', has_text=re.compile(f"^{re.escape(text)}$")).first
 
 
 def marked(page):
     """The lines of the marked definitions, and of the marked uses."""
     script = "tokens => tokens.map(token => Number(token.dataset.line))"
-    return tuple(page.locator(f"#source .{mark}").evaluate_all(script) for mark in ("definition", "use"))
+    return tuple(page.locator(f"#sheet .{mark}").evaluate_all(script) for mark in ("definition", "use"))
 
 
 def arrows(page, layer, kind):
@@ -99,23 +110,68 @@ def test_a_click_or_the_keyboard_keeps_a_selection(show):
     assert marked(page) == ([], [])
 
 
-def test_each_kind_of_edge_can_be_switched_on_and_off(show):
-    page, edges = show(CODE), build_graph(CODE, "python").edges
-    page.get_by_label("Control").check()
-    assert [arrows(page, "overview", kind) for kind in ("data_flow", "computed_from", "control")] == [
-        len(edges["data_flow"]),
-        0,
-        len(edges["control"]),
-    ]
+def test_only_the_chosen_variable_has_edges_and_only_of_the_kinds_switched_on(show):
+    page = show(CODE)
+
+    def drawn():
+        return [arrows(page, layer, kind) for layer, kind in layers]
+
+    layers = [("selection", "data_flow"), ("selection", "computed_from"), ("namesakes", "data_flow")]
+    assert drawn() == [0, 0, 0]
+    token(page, "total", 6).click()
+    assert drawn() == [2, 1, 1]
     page.get_by_label("Data flow").uncheck()
-    assert arrows(page, "overview", "data_flow") == 0
+    assert drawn() == [0, 1, 0]
+
+
+def lines_in_view(page):
+    return [int(line) for text in page.locator(".numbers:visible").all_inner_texts() for line in text.split()]
+
+
+def test_the_list_shows_one_function_at_a_time(show):
+    page = show(MODULE)
+    assert page.locator("optgroup").evaluate_all("all => all.map(each => each.label)") == ["Functions", "Box"]
+    assert lines_in_view(page) == [3, 4, 5]
+    page.focus("#views")
+    page.keyboard.press("ArrowDown")
+    assert lines_in_view(page) == [8, 9]
+    for _ in ("grow", "self", "by"):
+        page.keyboard.press("Tab")
+    assert marked(page) == ([8], [9])
+    page.select_option("#views", label="Whole file")
+    assert (lines_in_view(page), marked(page)) == (list(range(1, 11)), ([], []))
+    page.select_option("#views", label="Outside functions")
+    assert lines_in_view(page) == [1, 2, 6, 7, 10]
+    page.get_by_role("link", name="grow lines 8").click()
+    page.wait_for_selector("[data-function=grow]")
+    assert lines_in_view(page) == [8, 9]
+
+
+def test_a_link_leads_to_a_definition_that_is_out_of_view_and_back(show):
+    page = show(MODULE)
+    token(page, "LIMIT", 5).click()
+    assert arrows(page, "selection", "data_flow") == 0
+    assert page.locator("option.linked").all_text_contents() == ["Outside functions"]
+    page.get_by_role("link", name="line 1 outside functions").click()
+    page.wait_for_selector('.selected[data-line="1"]')
+    assert "used on line 5 in clip, line 10" in page.inner_text("#details")
+    page.go_back()
+    page.wait_for_selector('.selected[data-line="5"]')
+    assert lines_in_view(page) == [3, 4, 5]
+
+
+@pytest.mark.parametrize("code", ["", "a = 1\nprint(a)"])
+def test_code_without_functions_is_shown_whole_with_no_list(show, code):
+    page = show(code)
+    assert (lines_in_view(page), page.is_visible("nav")) == ([1, 2] if code else [], False)
 
 
 def test_code_and_names_stay_text(show):
     markup = "</code></script><i>x</i> &amp; {{ 1 }} <!--"
-    code = f'\n// {markup}\r\nlet a = "{markup}";\r\nf(a; \n'
+    code = f'\n// {markup}\r\nlet a = "{markup}";\r\no = {{"{markup}"() {{}}}}\r\nf(a; \n'
     page = show(code, "javascript", title=markup)
-    assert page.text_content("#source") == code.replace("\r\n", "\n")
+    assert "".join(page.locator("section code").all_text_contents()) == code.replace("\r\n", "\n")
+    assert page.locator("optgroup option").all_text_contents() == [f'"{markup}" · 4']
     assert (page.title(), page.locator("i").count()) == (markup, 0)
-    assert page.text_content("#numbers").split() == ["1", "2", "3", "4"]
+    assert " ".join(page.locator(".numbers").all_text_contents()).split() == list("1234445")
     assert page.is_visible("#partial")

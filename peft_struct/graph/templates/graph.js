@@ -1,7 +1,5 @@
 "use strict";
 
-// Longer edges would bury the source, so they are drawn only for the selected token.
-const OVERVIEW_LINES = 40;
 const PHRASES = {
   data_flow: ["defined on", "used on"],
   computed_from: ["computed from", "goes into"],
@@ -10,11 +8,18 @@ const PHRASES = {
 
 const byId = (id) => document.getElementById(id);
 const lineOf = (token) => Number(token.dataset.line);
-const source = byId("source");
+const sectionOf = (element) => element.closest("section");
+const isShown = (token) => !sectionOf(token).hidden;
+const sheet = byId("sheet");
+const views = byId("views");
+const main = document.querySelector("main");
+const sections = [...sheet.querySelectorAll("section")];
 const toggles = [...document.querySelectorAll("header input")];
-const edges = Object.entries(JSON.parse(byId("edges").textContent)).flatMap(([kind, pairs]) =>
-  pairs.map(([from, to]) => ({ kind, from: byId(`n${from}`), to: byId(`n${to}`) })),
-);
+const optionOf = new Map([...views.options].map((option) => [option.value, option]));
+const edges = Object.entries(JSON.parse(byId("edges").textContent))
+  .flatMap(([kind, pairs]) => pairs.map(([from, to]) => ({ kind, from: byId(`n${from}`), to: byId(`n${to}`) })))
+  // `x += 1` is always computed from itself, and saying so would only hide the edge that a loop adds.
+  .filter((edge) => edge.kind !== "computed_from" || edge.from !== edge.to);
 let selected = null;
 let kept = null;
 
@@ -34,8 +39,11 @@ function arrow(from, to) {
   ];
 }
 
-function draw(layer, shown) {
-  const origin = byId("sheet").getBoundingClientRect();
+/** Draws those of `chosen` whose kind is switched on and whose ends are both in view. */
+function draw(layer, chosen) {
+  const kinds = toggles.filter((toggle) => toggle.checked).map((toggle) => toggle.value);
+  const shown = chosen.filter((edge) => kinds.includes(edge.kind) && isShown(edge.from) && isShown(edge.to));
+  const origin = sheet.getBoundingClientRect();
   const boxes = new Map();
   const boxOf = (token) => {
     if (!boxes.has(token)) {
@@ -57,16 +65,28 @@ function draw(layer, shown) {
   layer.replaceChildren(...paths);
 }
 
-function drawOverview() {
-  const kinds = toggles.filter((toggle) => toggle.checked).map((toggle) => toggle.value);
-  const short = (edge) => Math.abs(lineOf(edge.from) - lineOf(edge.to)) <= OVERVIEW_LINES;
-  draw(byId("overview"), edges.filter((edge) => kinds.includes(edge.kind) && short(edge)));
+const touches = (edge) => edge.from === selected || edge.to === selected;
+
+/** The selected token's edges, and faintly the rest of its variable's data flow. */
+function drawSelection() {
+  const variable = selected?.dataset.variable;
+  const ofVariable = (edge) => edge.kind === "data_flow" && edge.from.dataset.variable === variable;
+  draw(byId("selection"), edges.filter(touches));
+  draw(byId("namesakes"), edges.filter((edge) => ofVariable(edge) && !touches(edge)));
+}
+
+/** The entry in the list of functions that shows a section. */
+const viewOf = (section) => ("function" in section.dataset ? section.id : "outside");
+
+function placeOf(token) {
+  const name = sectionOf(token).dataset.function;
+  return `line ${lineOf(token)}` + (isShown(token) ? "" : name ? ` in ${name}` : " outside functions");
 }
 
 /** Words such as "used on line 3, line 7", with a link to each place. */
 function describe(phrase, tokens, withNames) {
   const words = document.createElement("span");
-  const label = (token) => (withNames ? `${token.textContent} (line ${lineOf(token)})` : `line ${lineOf(token)}`);
+  const label = (token) => (withNames ? `${token.textContent} (${placeOf(token)})` : placeOf(token));
   const places = new Map(tokens.sort((a, b) => lineOf(a) - lineOf(b)).map((token) => [label(token), token]));
   words.append(phrase);
   for (const [index, [text, token]] of [...places].entries()) {
@@ -79,23 +99,24 @@ function describe(phrase, tokens, withNames) {
 function select(token) {
   if (token === selected) return;
   selected = token;
-  const marks = ["selected", "namesake", "definition", "use"];
-  for (const marked of source.querySelectorAll(marks.map((mark) => `.${mark}`).join())) {
+  const marks = ["selected", "namesake", "definition", "use", "linked"];
+  for (const marked of document.querySelectorAll(marks.map((mark) => `:is(main, nav) .${mark}`).join())) {
     marked.classList.remove(...marks);
   }
-  // `x += 1` is always computed from itself, and saying so would only hide the edge that a loop adds.
-  const evident = (edge) => edge.kind === "computed_from" && edge.from === edge.to;
-  const touching = edges.filter((edge) => (edge.from === token || edge.to === token) && !evident(edge));
   document.body.classList.toggle("selecting", token !== null);
-  draw(byId("selection"), touching);
+  drawSelection();
   byId("details").replaceChildren();
   if (token === null) return;
 
+  const touching = edges.filter(touches);
+  for (const end of touching.flatMap((edge) => [edge.from, edge.to])) {
+    if (!isShown(end)) optionOf.get(viewOf(sectionOf(end))).classList.add("linked");
+  }
   const { variable, type, defines } = token.dataset;
   token.classList.add("selected");
   if (variable !== undefined) {
     token.classList.add(defines === undefined ? "use" : "definition");
-    for (const other of source.querySelectorAll(`[data-variable="${variable}"]`)) other.classList.add("namesake");
+    for (const other of sheet.querySelectorAll(`[data-variable="${variable}"]`)) other.classList.add("namesake");
   }
   const name = document.createElement("b");
   name.textContent = token.textContent + (type ? `: ${type}` : "");
@@ -121,13 +142,43 @@ function keep(token) {
   select(token);
 }
 
+function show(view) {
+  keep(null);
+  views.value = view;
+  sheet.classList.toggle("outside", view === "outside");
+  for (const section of sections) section.hidden = view !== "all" && view !== viewOf(section);
+  main.scrollTo(0, 0);
+}
+
+/** Goes to what the address names: a token, or an entry in the list. By default that is the first function. */
+function followAddress() {
+  const name = location.hash.slice(1);
+  const token = /^n\d+$/.test(name) ? byId(name) : null;
+  if (token === null) {
+    show(optionOf.has(name) ? name : (views.querySelector("optgroup option")?.value ?? "all"));
+    return;
+  }
+  if (!isShown(token)) show(viewOf(sectionOf(token)));
+  token.scrollIntoView({ block: "center", inline: "nearest" });
+  token.focus();
+  keep(token);
+}
+
 const tokenAt = (event) => event.target.closest("span[id]");
-byId("sheet").addEventListener("mouseover", (event) => select(tokenAt(event) ?? kept));
-byId("sheet").addEventListener("mouseleave", () => select(kept));
-source.addEventListener("focusin", (event) => keep(tokenAt(event)));
-document.querySelector("main").addEventListener("click", (event) => keep(tokenAt(event)));
+// Not `mouseover`, which also fires when the keyboard scrolls other code under a resting pointer.
+sheet.addEventListener("mousemove", (event) => select(tokenAt(event) ?? kept));
+sheet.addEventListener("mouseleave", () => select(kept));
+sheet.addEventListener("focusin", (event) => keep(tokenAt(event)));
+main.addEventListener("click", (event) => keep(tokenAt(event)));
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") keep(null);
 });
-for (const toggle of toggles) toggle.addEventListener("change", drawOverview);
-new ResizeObserver(drawOverview).observe(byId("sheet"));
+document.addEventListener("click", (event) => {
+  // The browser's Back button then returns to where the link was followed from.
+  if (event.target.closest("a")) history.replaceState(null, "", `#${kept?.id ?? views.value}`);
+});
+views.addEventListener("change", () => show(views.value));
+window.addEventListener("hashchange", followAddress);
+for (const toggle of toggles) toggle.addEventListener("change", drawSelection);
+new ResizeObserver(drawSelection).observe(sheet);
+followAddress();
