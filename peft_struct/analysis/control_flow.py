@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from peft_struct.analysis.scopes import Occurrence, Scope
+from peft_struct.analysis.scopes import Occurrence, Scope, Variable
 
 # A `finally` is copied for each way out of its `try`, so that what enters by one way cannot leave by
 # another. One with more blocks than this is shared instead: copies of copies would grow exponentially.
@@ -71,6 +72,8 @@ class Function:
         self.depth: int = parent.depth + 1 if parent else 0
         self.captures_values = False
         """Whether it takes a copy of outer variables when it is created."""
+        self.copies: Callable[[Variable], bool] | None = None
+        """The outer variables of which it keeps a copy, so that neither side sees what the other assigns."""
         self.deferred = False
         """Whether it runs only when the function around it returns."""
         self.occurrences: list[Occurrence] = []

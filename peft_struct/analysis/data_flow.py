@@ -40,7 +40,10 @@ class _Sharing:
         self.read: set[Variable] = set()
         self.writers: dict[Variable, dict[Function, list[Occurrence]]] = {}
         self.defined_by_owner: set[Variable] = set()
+        self.kept: defaultdict[Capture, list[Occurrence]] = defaultdict(list)
+        """What a closure assigns to its copy of a variable, which its next call sees."""
         chain: list[Function] = []
+        any_copies = any(function.copies for function in functions)
         for function in functions:
             chain[function.depth :] = [function]
             unseen = None
@@ -61,7 +64,11 @@ class _Sharing:
                         self.read.add(variable)
                     continue
                 unseen = _unseen(function) if unseen is None else unseen
-                if occurrence not in unseen:
+                if occurrence in unseen:
+                    continue
+                if any_copies and any(each.copies and each.copies(variable) for each in chain[carrier.depth :]):
+                    self.kept[function, variable].append(occurrence)
+                else:
                     self.written_by[carrier].setdefault(variable, []).append(occurrence)
                     self.writers.setdefault(variable, {}).setdefault(function, []).append(occurrence)
 
@@ -89,7 +96,8 @@ def def_use_pairs(
                 else:
                     offered[target].append(source)
             elif type(target) is not Occurrence:
-                continue
+                if type(source) is Function:
+                    offered[target] += sharing.written_by[source][target[1]]
             elif type(source) is not Function:
                 outside[target] = outside.get(target, False) or source is _Outside.ENTRY
             elif target.role is Role.USE:
@@ -111,14 +119,24 @@ def def_use_pairs(
                     (definition, use)
                     for definition in offered[sharing.carriers[function, variable], variable]
                 ]
+                pairs += [(definition, use) for definition in sharing.kept.get((function, variable), ())]
             if variable not in sharing.defined_by_owner and from_entry:
                 open_uses.append(use)
             comes_back = from_entry and variable in sharing.defined_by_owner
+            carrier = sharing.carriers[function, variable]
+            is_sealed = variable.function and _is_snapshot(carrier, variable)
             for writer, definitions in sharing.writers.get(variable, {}).items():
-                if writer is not function or comes_back:
+                if (writer is not function or comes_back) and not (
+                    is_sealed and definitions[0] not in sharing.written_by[carrier].get(variable, ())
+                ):
                     pairs += [(definition, use) for definition in definitions]
             check_edges(len(pairs))
     return pairs, open_uses
+
+
+def _is_snapshot(closure: Function, variable: Variable) -> bool:
+    """Whether it sees only the value that the variable has when it is created."""
+    return closure.captures_values or bool(closure.copies and closure.copies(variable))
 
 
 def _operations(function: Function, sharing: _Sharing, bare_names_call: bool) -> list[list[Operation]]:
@@ -161,8 +179,10 @@ def _operations(function: Function, sharing: _Sharing, bare_names_call: bool) ->
             elif type(event) is Function:
                 for variable in sharing.read_by.get(event, ()):
                     operations.append((USE, variable, (event, variable)))
-                    if not event.captures_values:
+                    if not _is_snapshot(event, variable):
                         operations.append((ADD, (variable, "readers"), event))
+                    elif variable.function:
+                        operations.append((USE, (variable, "writers"), (event, variable)))
                 if not event.deferred:
                     operations += [
                         (ADD, (variable, "writers"), event) for variable in sharing.written_by.get(event, ())

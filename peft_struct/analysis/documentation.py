@@ -7,15 +7,15 @@ import tree_sitter
 
 from peft_struct.analysis.languages import outline_of, resolve_language
 from peft_struct.analysis.outline import Docstrings
-from peft_struct.analysis.parsing import COMMENTS, LAYOUT, best_reading, encode_source, load_grammar
+from peft_struct.analysis.parsing import COMMENTS, LAYOUT, encode_source
+from peft_struct.analysis.reading import best_reading
 
 # A span of the source's bytes, and what must take its place for the code to stay valid.
 Cut = tuple[int, int, bytes]
 
 
 @cache
-def _query(language: str) -> tree_sitter.Query:
-    grammar = load_grammar(language)
+def _query(grammar: tree_sitter.Language, language: str) -> tree_sitter.Query:
     kinds = " ".join(f"({kind})" for kind in sorted(COMMENTS) if grammar.id_for_node_kind(kind, True))
     query = f"[{kinds}] @comment"
     if docstrings := outline_of(language).docstrings:
@@ -30,13 +30,12 @@ def documentation_cuts(code: str, language: str) -> tuple[bytes, list[Cut], bool
     Comments are cut and, where a language has docstrings, the strings that stand as statements.
     """
     language, source = resolve_language(language), encode_source(code)
-    root, wrapper, text, comments = best_reading(source, language)
-    shift = len(source) - len(text) - len(wrapper[0])
-    found = tree_sitter.QueryCursor(_query(language)).captures(root)
-    comments += [
-        (node.start_byte + shift, min(node.end_byte + shift, len(source)))
-        for node in found.get("comment", ())
-    ]
+    root, dialect, patched, _, shift, comments = best_reading(source, language)
+    found = tree_sitter.QueryCursor(_query(dialect, language)).captures(root)
+    for node in found.get("comment", ()):
+        if not patched.patch_at(node.start_byte):
+            start, end = patched.span(node.start_byte, node.end_byte)
+            comments.append((start + shift, min(end + shift, len(source))))
     cuts = [(start, end, b"\n" if source[end - 1 : end] == b"\n" else b" ") for start, end in comments]
     if docstrings := outline_of(language).docstrings:
         cuts += _string_cuts(found.get("string", []), docstrings, source, shift)

@@ -64,6 +64,7 @@ def is_value(analysis: Analysis, variable: Variable) -> bool:
     names_code = tree.fields[leaf] == "name" and any(
         word in tree.kinds[parent] for word in ("function", "class")
     )
+    names_code |= tree.kinds[parent] in naming_of(tree.language).not_values
     return not (names_code or any("import" in tree.kinds[each] for each in (parent, tree.parents[parent])))
 
 

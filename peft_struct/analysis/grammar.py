@@ -2,13 +2,23 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from peft_struct.analysis.comments import DocForm
+from peft_struct.analysis.patches import Mend
 
 # Text to put before and after a snippet, so that the grammar takes it for a whole file.
 Wrapper = tuple[bytes, bytes]
 BARE: Wrapper = (b"", b"")
 IN_CLASS: Wrapper = (b"class W {\n", b"\n}")
+
+
+class Borrowed(NamedTuple):
+    """An extension of another language that this one uses too."""
+
+    extension: str
+    is_own: Callable[[str], bool]
+    """Whether a file's text shows that it is not in the other language."""
 
 
 @dataclass(frozen=True)
@@ -35,3 +45,10 @@ class Grammar:
     """The ways to read a source, the likeliest first."""
     respell: Callable[[bytes], tuple[bytes, list[tuple[int, int]]]] | None = None
     """For valid code that the grammar rejects: the same code at the same offsets, and its comments."""
+    repairs: tuple[Mend, ...] = ()
+    """For valid code that the grammar rejects and no respelling fits. Each is kept if it lessens the errors."""
+    corrections: tuple[Mend, ...] = ()
+    """For valid code that the grammar misreads. Each is kept unless it adds errors."""
+    dialects: Callable[[bytes], Sequence[Callable[[], object]]] | None = None
+    """Where the wheel has several grammars: those that may fit a source, the likeliest first."""
+    borrowed: Borrowed | None = None

@@ -26,6 +26,7 @@ def local_variables(analysis: Analysis) -> dict[Variable, list[int]]:
         and all(
             tree.kinds[leaf] in naming.renamable
             and tree.kinds[tree.parents[leaf]] not in naming.unrenamable_under
+            and not naming.is_pinned(tree, leaf)
             for leaf in own
         )
     }

@@ -16,6 +16,10 @@ class Naming:
     """Kinds of use for which another variable can stand."""
     irreplaceable_under: frozenset[str] = frozenset()
     """Under these, another variable would also rename a member, or change what a closure sees."""
+    is_pinned: Callable[[SyntaxTree, int], bool] = lambda tree, leaf: False
+    """Whether, for another reason, a local cannot be renamed at this leaf."""
+    not_values: frozenset[str] = frozenset()
+    """Kinds, besides functions, classes and imports, that declare a name which holds no data."""
     sigil: str = ""
     """What the name of every local begins with."""
     field_sigil: str | None = None

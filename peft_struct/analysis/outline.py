@@ -36,7 +36,7 @@ class Outline:
     functions: frozenset[str]
     """Kinds that are a named function."""
     definition: Callable[[SyntaxTree, int], int | None] = lambda tree, node: None
-    """For any other node that is a function with a name, the node that holds both."""
+    """For a function whose name or head is outside its own node, the node that holds both."""
     name: Callable[[SyntaxTree, int], str] = name_field
     """The name in a function, or in what `definition` gave."""
     unnamed: frozenset[str] = frozenset()
@@ -47,4 +47,8 @@ class Outline:
     """The fields that name what is around a function."""
     directives: tuple[str, ...] = ()
     """How the comments begin that speak of the line below them, so that documentation goes above them."""
+    preamble: Callable[[SyntaxTree, int], list[int]] = lambda tree, node: []
+    """The nodes between a function and its documentation, such as attributes, in source order."""
+    documentation: Callable[[SyntaxTree, int, str], str] = lambda tree, node, comments: comments
+    """Of the comments above a function, as they are written, what documents it."""
     docstrings: Docstrings | None = None

@@ -59,9 +59,13 @@ class Rules:
     """Declares the variable of a use or assignment, where the language needs no declaration."""
     own_field: tuple[str, str, str] | None = None
     """Where `this.x` and `x` are one variable: the kind of `this.x`, and the fields of `this` and `x`."""
+    paths: Mapping[str, Callable[[Walker, int], int | None]] = field(default_factory=dict)
+    """For other kinds that may be a variable and nothing more, as `A::x` is: the leaf that names it."""
     blank: str | None = None
     """A name that discards what is assigned to it."""
     static_types: bool = False
+    annotations_hold: bool = False
+    """Whether, in a language without `static_types`, a declared type outranks an evident one."""
     first_assignment_declares: bool = False
     bare_names_call: bool = False
     """Whether a name that is not a variable calls a method."""

@@ -1,6 +1,7 @@
 """A flat syntax tree, whose positions are all in the caller's own text."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 
@@ -81,6 +82,15 @@ class SyntaxTree:
 
     def kind(self, node: int | None) -> str:
         return "" if node is None else self.kinds[node]
+
+    def subtree(self, node: int) -> range:
+        """The node and all that is under it."""
+        return range(node, bisect_left(self.starts, self.ends[node], node + 1))
+
+    def earlier_siblings(self, node: int) -> Iterator[int]:
+        """The nearest first."""
+        siblings = self.child_lists[self.parents[node]]
+        return (siblings[place] for place in reversed(range(bisect_left(siblings, node))))
 
     def spelling(self, node: int | None) -> str:
         """The node's text on one line."""

@@ -43,7 +43,7 @@ def variable_types(
     for occurrence, variable in bound:
         if occurrence.role is Role.UNDEFINE:
             continue
-        if name := found.get(occurrence) or variable.type:
+        if name := (rules.annotations_hold and variable.type) or found.get(occurrence) or variable.type:
             types[occurrence.leaf] = name
         else:
             types.pop(occurrence.leaf, None)

@@ -26,6 +26,8 @@ class Walker:
         """The classes around the code being walked, by name."""
         self.results: dict[int, int | None] = {}
         """For an assignment, the expression whose value it passes on."""
+        self.meanings: dict[int, Variable] = {}
+        """The variables of the names that are not looked up in their scope, as in `A::x`."""
         self.notes: dict = {}
         """What a language works out once for the whole tree."""
 
@@ -95,6 +97,13 @@ class Walker:
         self.scope = outer
 
     @contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        """Go back into a scope, as a method that is defined outside its class does."""
+        outer, self.scope = self.scope, scope
+        yield
+        self.scope = outer
+
+    @contextmanager
     def function(
         self, node: int, kind: ScopeKind = ScopeKind.FUNCTION, opaque: bool = False
     ) -> Iterator[Function]:
@@ -118,6 +127,11 @@ class Walker:
         occurrence = Occurrence(leaf, name or self.tree.text(leaf), Role.USE, self.scope)
         occurrence.doubtful = doubtful or self.rules.doubtful(self.tree, leaf)
         self.flow.reads.append(occurrence)
+        self._record(occurrence, self.flow, self.flow.block)
+
+    def mention(self, leaf: int) -> None:
+        """Name a variable, if one is declared, without reading it."""
+        occurrence = Occurrence(leaf, self.tree.text(leaf), Role.MENTION, self.scope, doubtful=True)
         self._record(occurrence, self.flow, self.flow.block)
 
     def assign(self, leaf: int, value: Value = UNKNOWN, role: Role = Role.DEFINE) -> None:
@@ -162,6 +176,8 @@ class Walker:
     def _record(self, occurrence: Occurrence, function: Function, block: Block) -> None:
         if occurrence.name == self.rules.blank:
             return
+        if self.meanings and occurrence.variable is None:
+            occurrence.variable = self.meanings.get(occurrence.leaf)
         if occurrence.variable is None and self.rules.locate:
             self.rules.locate(self, occurrence)
         self.scope.occurrences.append(occurrence)
@@ -176,6 +192,8 @@ class Walker:
         kind = tree.kind(node)
         if kind in self.rules.names:
             return node
+        if node is not None and kind in self.rules.paths:
+            return self.rules.paths[kind](self, node)
         if not own_field or kind != own_field[0]:
             return None
         leaf = tree.child(node, own_field[2])

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from peft_struct.analysis import MAX_DEPTH, MAX_SOURCE_BYTES, analyze, limits, parse, parsing
+from peft_struct.analysis import MAX_DEPTH, MAX_SOURCE_BYTES, analyze, limits, parse, reading
 from peft_struct.errors import InputError
 
 DEPTH = sys.getrecursionlimit() + 100
@@ -43,7 +43,7 @@ def test_too_deep():
 
 
 def test_too_slow_to_parse(monkeypatch):
-    monkeypatch.setattr(parsing, "PARSE_SECONDS", -1)
+    monkeypatch.setattr(reading, "PARSE_SECONDS", -1)
     with pytest.raises(InputError, match="too tangled to parse as c"):
         parse("/* " * 50_000, "c")
 

@@ -18,11 +18,12 @@ def condition(w: Walker, node: int | None, construct: int, yes: Block, no: Block
         if operator in _NOT and len(operands) == 1:
             yield condition(w, operands[0], construct, no, yes)
             return
-        if operator in _AND + _OR and len(operands) == 2:
-            second = w.flow.new_block()
-            yield condition(w, operands[0], construct, *((second, no) if operator in _AND else (yes, second)))
-            w.flow.start(second)
-            yield condition(w, operands[1], construct, yes, no)
+        if operator in _AND + _OR and len(operands) >= 2:
+            for operand in operands[:-1]:
+                later = w.flow.new_block()
+                yield condition(w, operand, construct, *((later, no) if operator in _AND else (yes, later)))
+                w.flow.start(later)
+            yield condition(w, operands[-1], construct, yes, no)
             return
     yield node
     w.flow.branch(construct, yes, no)

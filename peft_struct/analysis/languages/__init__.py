@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import PurePath
 
 from peft_struct.analysis.grammar import Grammar
-from peft_struct.analysis.languages import c, c_sharp, go, java, javascript, php, python, ruby
+from peft_struct.analysis.languages import c, c_sharp, cpp, go, java, javascript, php, python, ruby, rust, typescript
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Rules
@@ -20,6 +20,9 @@ _MODULES = {
     "javascript": javascript,
     "php": php,
     "ruby": ruby,
+    "typescript": typescript,
+    "cpp": cpp,
+    "rust": rust,
 }
 LANGUAGES = tuple(_MODULES)
 _NAMES = {alias: name for name, module in _MODULES.items() for alias in (name, *module.GRAMMAR.aliases)}

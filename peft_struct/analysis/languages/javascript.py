@@ -9,7 +9,8 @@ import tree_sitter_javascript
 from peft_struct.analysis.comments import SLASHES_AND_TAGS, block_comment
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
-from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar, Wrapper
+from peft_struct.analysis.mends import javascript as mends
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
@@ -22,6 +23,14 @@ from peft_struct.analysis.walker import Walker
 _IN_OBJECT = (b"w = {\n", b"\n}")
 # With its brace on the next line, a bare method also parses as a call and a block.
 _METHOD = re.compile(rb"\s*(?!(?:if|for|while|switch|with|function)\b)[\w$]+\s*\([^()]*\)\s*\{")
+_MODULE = re.compile(rb"(?:\A|\n)(?:import|export) ")
+
+
+def _wrappers(source: bytes) -> tuple[Wrapper, ...]:
+    if _METHOD.match(source):
+        return IN_CLASS, BARE
+    return (BARE,) if _MODULE.search(source) else (BARE, IN_CLASS, _IN_OBJECT)
+
 
 GRAMMAR = Grammar(
     tree_sitter_javascript.language,
@@ -38,34 +47,52 @@ GRAMMAR = Grammar(
             "statement_identifier",
         }
     ),
-    wrappers=lambda source: (IN_CLASS, BARE) if _METHOD.match(source) else (BARE, IN_CLASS, _IN_OBJECT),
+    wrappers=_wrappers,
+    repairs=(mends.repairs,),
+    corrections=(mends.corrections,),
 )
 
 
 _HOISTED = words("function_declaration generator_function_declaration import_statement")
 
 
-def _let(w: Walker, leaf: int, value: Value) -> None:
-    w.declare(leaf, value, start=0)
+def annotated(tree: SyntaxTree, node: int) -> str:
+    """The type that TypeScript writes in a declarator or parameter."""
+    return tree.spelling(tree.child(node, "type"))[1:].lstrip()
+
+
+def _is_annotated(tree: SyntaxTree, leaf: int) -> bool:
+    return tree.child(tree.parents[leaf], "type") is not None
+
+
+def let(w: Walker, leaf: int, value: Value) -> None:
+    variable = w.declare(leaf, value, start=0)
+    if _is_annotated(w.tree, leaf):
+        variable.type = value.type
 
 
 def _var(w: Walker, leaf: int, value: Value) -> None:
     # The name is looked up as any other: in `catch (e) { var e = 1 }` it is the parameter that is assigned.
-    w.scope.host.declare(w.tree.text(leaf))
+    variable = w.scope.host.declare(w.tree.text(leaf))
+    if _is_annotated(w.tree, leaf):
+        variable.type = value.type
     w.assign(leaf, value)
 
 
-def _declaration(w: Walker, node: int) -> Steps:
+def declaration(w: Walker, node: int) -> Steps:
     tree = w.tree
     is_var = tree.kinds[node] == "variable_declaration"
     for declarator in tree.parts(node):
         name, source = tree.child(declarator, "name"), tree.child(declarator, "value")
+        yield tree.child(declarator, "type")
         if not is_var or source is not None:
-            yield variables.store(w, name, source, _var if is_var else _let)
+            yield variables.store(w, name, source, _var if is_var else let, annotated(tree, declarator))
         elif name is not None and tree.kinds[name] == "identifier":
             # A bare `var x` does nothing where it stands. The first gives `undefined` on entry.
             role = Role.MENTION if tree.text(name) in w.scope.host.names else Role.DEFINE
-            w.introduce(name, w.scope.host.declare(tree.text(name)), role=role, hoisted=True)
+            variable = w.scope.host.declare(tree.text(name))
+            variable.type = variable.type or annotated(tree, declarator) or None
+            w.introduce(name, variable, role=role, hoisted=True)
 
 
 def _hoisted(tree: SyntaxTree, node: int) -> bool:
@@ -73,7 +100,7 @@ def _hoisted(tree: SyntaxTree, node: int) -> bool:
     return tree.kind(declaration) in _HOISTED
 
 
-def _statements(w: Walker, node: int | None) -> Steps:
+def statements(w: Walker, node: int | None) -> Steps:
     return branches.statements(w, sorted(w.tree.parts(node), key=lambda part: not _hoisted(w.tree, part)))
 
 
@@ -83,7 +110,12 @@ def _function(w: Walker, node: int) -> Steps:
     with w.function(node):
         yield tree.child(node, "parameters")
         yield w.bind(tree.child(node, "parameter"), UNKNOWN, variables.parameter)
-        yield _statements(w, body) if tree.kind(body) == "statement_block" else body
+        yield tree.child(node, "return_type")
+        windows = w.scope.windows
+        outside = len(windows)
+        yield statements(w, body) if tree.kind(body) == "statement_block" else body
+        # A parameter's default does not see what the body declares.
+        windows[outside:] = [each._replace(start=tree.starts[body or node]) for each in windows[outside:]]
 
 
 def _function_declaration(w: Walker, node: int) -> Steps:
@@ -110,38 +142,38 @@ def _strict(w: Walker, scope: Scope) -> bool:
 def _named_expression(w: Walker, node: int) -> Steps:
     """A function or class expression, whose name is seen only from inside it."""
     with w.scoped(node):
-        yield w.bind(w.tree.child(node, "name"), Value(node=node), _let)
+        yield w.bind(w.tree.child(node, "name"), Value(node=node), let)
         yield w.tree.children(node) if w.tree.kinds[node] == "class" else _function(w, node)
 
 
-def _class_declaration(w: Walker, node: int) -> Steps:
+def class_declaration(w: Walker, node: int) -> Steps:
     yield w.tree.children(node)
-    yield w.bind(w.tree.child(node, "name"), Value(node=node), _let)
+    yield w.bind(w.tree.child(node, "name"), Value(node=node), let)
 
 
-def _field(w: Walker, node: int) -> Steps:
-    yield w.tree.child(node, "property")
+def field(w: Walker, node: int) -> Steps:
+    yield w.tree.parts(node, "decorator", "property", "name", "type")
     with w.function(node):
         yield w.tree.child(node, "value")
 
 
 def _static_block(w: Walker, node: int) -> Steps:
     with w.scoped(node, ScopeKind.FUNCTION):
-        yield _statements(w, w.tree.child(node, "body"))
+        yield statements(w, w.tree.child(node, "body"))
 
 
-def _import(w: Walker, node: int) -> Steps:
+def imports(w: Walker, node: int) -> Steps:
     tree = w.tree
     for part in tree.parts(node)[-1:] if tree.kinds[node] == "import_specifier" else tree.parts(node):
-        yield w.bind(part, UNKNOWN, _let) if tree.kinds[part] == "identifier" else _import(w, part)
+        yield w.bind(part, UNKNOWN, let) if tree.kinds[part] == "identifier" else imports(w, part)
 
 
-def _export_specifier(w: Walker, node: int) -> None:
+def export_specifier(w: Walker, node: int) -> None:
     name = w.variable_leaf(w.tree.child(node, "name"))
     if name is not None and w.tree.child(w.tree.parents[w.tree.parents[node]], "source") is None:
         # An export is live, so it sees later assignments just as a closure does.
         with w.function(node):
-            w.use(name)
+            w.use(name, doubtful=True)
 
 
 def _skippable(w: Walker) -> set[int]:
@@ -149,11 +181,11 @@ def _skippable(w: Walker) -> set[int]:
     if "skippable" not in w.notes:
         tree = w.tree
         found = w.notes["skippable"] = set()
-        for mark in (node for node, kind in enumerate(tree.kinds) if kind == "optional_chain"):
+        for mark in (node for node, kind in enumerate(tree.kinds) if kind in ("optional_chain", "?.")):
             link = tree.parents[mark]
             while link not in found:
                 found.add(link)
-                if tree.fields[link] in ("object", "function"):
+                if tree.fields[link] in ("object", "function") or tree.kinds[link - 1] == "non_null_expression":
                     link = tree.parents[link]
     return w.notes["skippable"]
 
@@ -177,11 +209,17 @@ def _tag(w: Walker, node: int) -> Steps:
     return w.tree.children(node)
 
 
+def _closing_tag(w: Walker, node: int) -> None:
+    if w.tree.kind(name := w.tree.child(node, "name")) == "member_expression":
+        w.mention(next(leaf for leaf in w.tree.subtree(name or node) if not w.tree.children(leaf)))
+
+
 def _for_in(w: Walker, node: int) -> Steps:
     tree = w.tree
+    yield tree.child(node, "value")
     items = yield from w.reading(tree.child(node, "right"))
     definers: dict[str, Definer] = {"": Walker.assign, "var": _var}
-    define = definers.get(tree.kind(tree.child(node, "kind")), _let)
+    define = definers.get(tree.kind(tree.child(node, "kind")), let)
 
     def iteration() -> Steps:
         with w.scoped(node):
@@ -205,8 +243,8 @@ def _switch(w: Walker, node: int) -> Steps:
         yield branches.switch(w, node, arms, breakable=True)
 
 
-def _catch(w: Walker, node: int) -> Steps:
-    yield w.bind(w.tree.child(node, "parameter"), UNKNOWN, _let)
+def catch(w: Walker, node: int) -> Steps:
+    yield w.bind(w.tree.child(node, "parameter"), UNKNOWN.typed(annotated(w.tree, node)), let)
     yield w.tree.child(node, "body")
 
 
@@ -243,26 +281,27 @@ RULES = Rules(
     splats=words("spread_element rest_pattern"),
     handlers=by_kind(
         {
-            "jsx_closing_element namespace_export": variables.ignore,
-            "variable_declaration lexical_declaration using_declaration": _declaration,
+            "namespace_export": variables.ignore,
+            "jsx_closing_element": _closing_tag,
+            "variable_declaration lexical_declaration using_declaration": declaration,
             "assignment_expression augmented_assignment_expression": variables.assignment,
             "update_expression": variables.update,
             "call_expression": _call,
             "subscript_expression": _subscript,
             "new_expression await_expression yield_expression": variables.call,
-            "import_statement": _import,
-            "export_specifier": _export_specifier,
+            "import_statement": imports,
+            "export_specifier": export_specifier,
             "jsx_opening_element jsx_self_closing_element": _tag,
             "function_declaration generator_function_declaration": _function_declaration,
             "function_expression generator_function class": _named_expression,
             "arrow_function": _function,
             "method_definition": lambda w, node: (w.tree.child(node, "name"), _function(w, node)),
             "formal_parameters": variables.parameters,
-            "class_declaration": _class_declaration,
-            "field_definition": _field,
+            "class_declaration": class_declaration,
+            "field_definition": field,
             "class_static_block": _static_block,
-            "program": _statements,
-            "statement_block": loops.in_scope(_statements),
+            "program": statements,
+            "statement_block": loops.in_scope(statements),
             "if_statement": branches.if_statement,
             "ternary_expression": branches.ternary,
             "binary_expression": branches.binary,
@@ -277,7 +316,7 @@ RULES = Rules(
             "return_statement": loops.return_statement,
             "throw_statement": exceptions.throw,
             "try_statement": exceptions.try_statement(),
-            "catch_clause": loops.in_scope(_catch),
+            "catch_clause": loops.in_scope(catch),
         }
     ),
     targets=by_kind(
@@ -308,7 +347,7 @@ RULES = Rules(
 )
 
 _FUNCTION_VALUES = words("arrow_function function_expression generator_function")
-_ASSIGNMENTS = words("variable_declarator assignment_expression pair field_definition")
+_ASSIGNMENTS = words("variable_declarator assignment_expression pair field_definition public_field_definition")
 
 
 def _definition(tree: SyntaxTree, node: int) -> int | None:
@@ -332,7 +371,9 @@ OUTLINE = Outline(
     unnamed=_FUNCTION_VALUES,
     directives=("eslint", "@ts-", "prettier", "istanbul"),
 )
-NAMING = Naming()
+# A tag's name is written twice, and in lower case it would be HTML's.
+_TAGS = words("jsx_opening_element jsx_self_closing_element")
+NAMING = Naming(unrenamable_under=_TAGS, irreplaceable_under=_TAGS)
 VOCABULARY = Vocabulary(
     keywords=words(
         """await break case catch class const continue debugger default delete do else enum export extends

@@ -1,0 +1,131 @@
+"""C++ that its grammar rejects, or misreads for not knowing which names are types and templates."""
+
+import re
+from collections.abc import Iterator
+
+from tree_sitter import Node
+
+from peft_struct.analysis.mends import c
+from peft_struct.analysis.patches import (
+    Change, Fix, Patch, append, enclose, hide, insert, matching, read_as, token_at,
+)
+
+
+def _as_braces(text: bytes, start: int, end: int) -> Fix:
+    """A variable's arguments, written so that they can be nothing else."""
+    return [Patch(start, start + 1, b"{", "argument_list"), Patch(end - 1, end, b"}")]
+
+
+_REJECTED: dict[bytes, Change] = {
+    rb"\bif\s*+((?:!\s*+|not\s++)?consteval)\b": lambda text, start, end: [
+        *enclose(start, end), *read_as(b"true")(text, start, end)
+    ],
+    rb"\(\s*+(this)\s++\w": read_as(b"const"),
+    rb"\b(export)\s++(?!module\b|import\b)[\w{]": hide,
+    rb"(\])\s*+(?:mutable|constexpr|consteval|noexcept|->[\w\s:<>]{1,80}\{)": append(b"()"),
+    rb"[\])]\s*+(static)\s*+(?:\{|->|noexcept|constexpr)": hide,
+    rb"=\s*+(\{)[^{};]{0,200}\}\s*+[,)]": lambda text, start, end: [insert(start, b"T")],
+    rb"(->\*)": lambda text, start, end: [Patch(start, end, b"%")],
+    rb"[^\w\s]\s*+(unsigned|signed|long|short)\s*+[({]": read_as(b"int"),
+    rb"(?:\*|\[(?:\s*+\w++\s*+,)*+)\s*+(\.\.\.)\s*+\w": hide,
+    rb"(?:[;{}:\n])\s*+(Q_OBJECT|Q_GADGET|signals\s*+:|Q_SIGNALS\s*+:|emit(?=\s++\w))": hide,
+    rb"\b(?:public|protected|private)\s++(slots|Q_SLOTS)\s*+:": hide,
+    rb"\bnew\s[\w\s:<>,]{1,200}?(\*[\s*]*+)\[": hide,
+    rb"\bnew\s++(const)\b": hide,
+    rb"\(\s*+(\w++\s*+=(?!=)(?:[^(){},;]|" + c.BRACKETS + rb")++),": lambda text, start, end: enclose(start, end),
+    rb"\n(" + c.ATTRIBUTE_MACRO + rb")(?<=\))(?=[ \t\r]*+\n\s*+[^\s{:;])": append(b";"),
+    rb"[;{}]\s*+(?!return\b)\w[\w\s:<>,]{0,200}+[*&][\s*]*+\w++\s*+(" + c.BRACKETS + rb")\s*+;": _as_braces,
+    # A macro after a member's name, as in `int n GUARDED_BY(lock);`
+    rb"[\w>*&]\s++(?!return\b|else\b)[a-z_]\w*+\s++(" + c.ATTRIBUTE_MACRO + rb")(?<=\))\s*+[;={]": hide,
+}
+_MISREAD: dict[bytes, Change] = {
+    rb"(?:class|struct)\s++(" + c.ATTRIBUTE_MACRO + rb")\s++(?!final\b)[A-Za-z_][\w:]*+\s*+(?:final\s*+)?(?::|\{(?=[^{};]*+;|\s*+\w++\s*+:))": hide,
+    rb"(\.\*)(?<!\d\.\*)\s*+[A-Za-z_(]": lambda text, start, end: [Patch(start, end, b"%")],
+}
+_MEMBER_POINTER = {rb"[(\s]((?:\w++(?:<[\w\s,]*+>)?::)++)\*": hide}
+_MODULE = re.compile(rb"(?m)^(?:export[ \t]++)?(?:module|import)\b[ \t]*+(?:[\w.:]*+|<[\w./]++>|\"++)[ \t]*+;")
+_OPENING = re.compile(rb"(?<=[\w>,])[\s*&]++(?:\w++|\[[\w\s,]++\])\s*+(\()(?!\s*+\))")
+_COMPARISON = re.compile(rb"<(?=[^;{}<>]{0,200}?(?:&&|\|\||,)[^;{}<>]{0,200}+>\s*+\()")
+_BLOCKS = ("compound_statement", "case_statement", "labeled_statement", "init_statement", "for_statement")
+_WRITTEN_AS_TYPES = ("primitive_type", "sized_type_specifier", "placeholder_type_specifier", "struct_specifier", "decltype")
+
+
+def repairs(root: Node, text: bytes) -> Iterator[Fix]:
+    code = c.code_only(text)
+    yield from c.near_errors(root, code, matching(code, _REJECTED))
+    yield from c.shared_repairs(root, text)
+
+
+def heads(root: Node, text: bytes) -> Iterator[Fix]:
+    """What is misread with or without an error: `class API A {` is no function, and `import a;` no variable."""
+    code = c.code_only(text)
+    yield from matching(code, _MISREAD)
+    yield from matching(code, _MEMBER_POINTER) if b"::*" in code else ()
+    yield from (hide(text, *match.span()) for match in _MODULE.finditer(code))
+
+
+def corrections(root: Node, text: bytes) -> Iterator[Fix]:
+    code = c.code_only(text)
+    yield from heads(root, text)
+    yield from c.corrections(root, text)
+    # `T a(b);` is read as a function, and `T *a(b, 1);` as a product.
+    for match in _OPENING.finditer(code):
+        arguments = token_at(root, match.start(1)).parent or root
+        if arguments.type == "parameter_list":
+            statement = _initialised(root, code, arguments)
+        else:
+            statement = _product(root, code, arguments) if match[0].strip()[:1] in b"*&" else None
+        if statement:
+            yield [insert(statement.start_byte, b"const "), *_as_braces(text, *arguments.byte_range)]
+    # `i < n && j > (k)` is read as a call of the template `i`.
+    for match in _COMPARISON.finditer(code):
+        arguments = token_at(root, match.start()).parent
+        template = arguments and arguments.parent
+        if template and template.type == "template_function":
+            start, end = template.children[0].byte_range
+            if c.is_variable(root, code, code[start:end], start):
+                yield enclose(start, end)
+
+
+def _product(root: Node, code: bytes, arguments: Node) -> Node | None:
+    """The statement, if it is `T * a(...);` or `T & a(...);`, which as an expression would do nothing."""
+    product = arguments.parent and arguments.parent.parent
+    statement = product and product.parent
+    if not product or not statement or (product.type, statement.type) != ("binary_expression", "expression_statement"):
+        return None
+    left, operator = product.children[:2]
+    is_type = left.type in ("identifier", "qualified_identifier", "template_function") and operator.type in ("*", "&")
+    return statement if is_type and not c.is_variable(root, code, code[slice(*left.byte_range)], left.start_byte) else None
+
+
+def _initialised(root: Node, code: bytes, arguments: Node) -> Node | None:
+    """The declaration, if these "parameters" are the arguments that a variable is made from."""
+    declarator = arguments.parent
+    if not declarator or declarator.children[0].type not in ("identifier", "structured_binding_declarator"):
+        return None
+    declaration = declarator
+    while declaration.type.endswith("declarator") and declaration.parent:
+        declaration = declaration.parent
+    if declaration.type != "declaration" or not declaration.child_by_field_name("type"):
+        return None
+    head = code[declaration.start_byte : declarator.start_byte].split()
+    parts = [part for part in arguments.children if part.type != "comment" and (part.is_named or part.type == "...")]
+    if b"extern" in head or head[-1:] == [b"void"] or any(map(_is_parameter, parts)):
+        return None
+    holder = declaration.parent
+    while holder and holder.type.startswith("preproc"):
+        holder = holder.parent
+    is_local = holder and holder.type in _BLOCKS
+    names = (code[part.start_byte : part.end_byte] for part in parts)
+    return declaration if is_local or any(c.is_variable(root, code, name, arguments.start_byte) for name in names) else None
+
+
+def _is_parameter(part: Node) -> bool:
+    """Whether it could not be an expression."""
+    if part.type != "parameter_declaration":
+        return True
+    first, declarator = part.children[0], part.child_by_field_name("declarator")
+    kind = declarator.type if declarator else ""
+    if first.type == "type_qualifier" or kind in ("identifier", "abstract_pointer_declarator", "abstract_reference_declarator"):
+        return True
+    return first.type in _WRITTEN_AS_TYPES and kind not in ("abstract_function_declarator", "parenthesized_declarator")

@@ -1,0 +1,42 @@
+"""JavaScript that its grammar rejects or misreads. TypeScript's grammar has the same faults."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from tree_sitter import Node
+
+from peft_struct.analysis.patches import Change, Fix, Patch, hide, matching, read_as, token_at
+
+_TEXT = ("comment", "string_fragment", "jsx_text", "regex_pattern")
+_REJECTED: dict[bytes, Change] = {
+    rb"\bimport\s+(defer(?=\s*\*)|source(?=\s+[\w$]+\s+from\b))": hide,
+    rb"\bexport\b[^;'\"]{0,2000}?\bfrom\s*['\"][^'\"\n]*['\"]\s*(with\s*\{[^{}]*\})": hide,
+    rb"\b(?:static|override|abstract)[ \t]+(accessor)[ \t]+[\w$#]": hide,
+    rb"\b(accessor)[ \t]+(?!(?:in|of|as|instanceof|satisfies|from)\b)[\w$#]": read_as(b"static"),
+}
+_AMPERSAND = re.compile(rb"&(?!#?\w+;)")
+_LET_ALONE = re.compile(rb"let(?=[ \t]*(?://[^\n]*)?\r?\n\s*[\w$\[{/])")
+
+
+def in_code(root: Node, fixes: Iterable[Fix]) -> Iterator[Fix]:
+    """Those that do not begin in a comment or a string."""
+    return (fix for fix in fixes if fix and token_at(root, fix[0].start).type not in _TEXT)
+
+
+def repairs(root: Node, text: bytes) -> Iterator[Fix]:
+    yield from in_code(root, matching(text, _REJECTED))
+    # In JSX, an `&` that begins no entity is text.
+    for match in _AMPERSAND.finditer(text) if b"</" in text or b"/>" in text else ():
+        token = token_at(root, match.start())
+        error = token if token.is_error else token.parent
+        if error and error.is_error:
+            yield [Patch(*match.span(), b"_")]
+
+
+def corrections(root: Node, text: bytes) -> Iterator[Fix]:
+    """A line break after `let` ends no statement."""
+    for match in _LET_ALONE.finditer(text):
+        token = token_at(root, match.start())
+        is_statement = token.parent and token.parent.type == "expression_statement"
+        if is_statement and (token.start_byte, token.end_byte) == match.span():
+            yield [Patch(*match.span(), b"const")]
