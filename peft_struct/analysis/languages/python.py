@@ -8,35 +8,18 @@ from io import BytesIO
 import tree_sitter_python
 
 from peft_struct.analysis.comments import DocForm
-from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms import assertions, branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.mends.python import respell
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Docstrings, Outline
-from peft_struct.analysis.rules import Rules, Step, Steps, by_kind, words
+from peft_struct.analysis.rules import Handler, Rules, Step, Steps, by_kind, words
 from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import by_suffix
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
-
-_LAYOUT_TOKEN = re.compile(
-    rb"""(?s)('''|\"""|'|")(?:\\.|[^\\])*?(?:\1|\\?\Z)|\\\r?\n|#[^\r\n]*|[\[({})\]\r\n]"""
-)
-
-
-def _respell(source: bytes) -> tuple[bytes, list[tuple[int, int]]]:
-    """The grammar takes a line or comment that is less indented for a block's end, even inside brackets."""
-    text, comments, depth = bytearray(source), [], 0
-    for match in _LAYOUT_TOKEN.finditer(source):
-        first = source[match.start()]
-        depth += (first in b"([{") - (first in b")]}")
-        if first in b"#":
-            comments.append(match.span())
-        if first in b"#" or (depth > 0 and first in b"\\\r\n"):
-            text[match.start() : match.end()] = b" " * len(match[0])
-    # Where brackets do not match, the code is broken, and joining its lines would break more of it.
-    return (source, []) if depth else (bytes(text), comments)
 
 
 def _encoding(source: bytes) -> str:
@@ -60,11 +43,12 @@ GRAMMAR = Grammar(
     has_braces=False,
     is_indented=True,
     encoding=_encoding,
-    respell=_respell,
+    respell=respell,
 )
 
 
 _COMPREHENSIONS = "list_comprehension set_comprehension dictionary_comprehension generator_expression"
+_OPEN_ENDED = words("conditional_expression lambda")
 _CONSUMERS = words("call argument_list for_statement for_in_clause")
 _CONSTRUCTORS = words("bool bytearray bytes complex dict float frozenset int list object range set str tuple")
 _SWALLOWS_EXCEPTIONS = re.compile(r"(?:\w+\.)*(?:suppress|raises|assertRaises\w*)\(")
@@ -78,9 +62,12 @@ def _locate(w: Walker, occurrence: Occurrence) -> None:
         while scope.parent and tree.kinds[scope.node] in _COMPREHENSIONS.split():
             scope = scope.parent.host
     if scope.kind is ScopeKind.CLASS:
-        # Until a class assigns a name, as in `x = x`, it reads the outer one.
+        # Until a class assigns a name, as in `x = x`, it reads the global one.
         source = occurrence.value.node
         start = max(tree.starts[occurrence.leaf], 0 if source is None else tree.ends[source])
+        if scope.function and occurrence.name not in scope.names and occurrence.name not in scope.outer_names:
+            scope.expose(occurrence.name, w.root.declare(occurrence.name), end=start)
+            scope.declare(occurrence.name, start, fresh=True)
     if occurrence.name not in scope.outer_names:
         occurrence.variable = scope.declare(occurrence.name, start)
 
@@ -253,21 +240,77 @@ def _with(w: Walker, node: int) -> Steps:
     w.flow.call()
 
 
+def _alias(tree: SyntaxTree, node: int | None) -> int | None:
+    """The target of an expression's `as`. In `a if b else c as d`, the grammar gives it to `c` alone."""
+    while tree.kind(node) in _OPEN_ENDED and (parts := tree.parts(node)):
+        node = parts[-1]
+    return tree.child(node, "alias")
+
+
 def _as(w: Walker, node: int) -> Steps:
-    value = yield from w.reading(w.tree.parts(node)[:1])
-    yield w.bind(w.tree.child(node, "alias"), value, Walker.assign)
+    is_misplaced = w.tree.kinds[w.tree.parents[node]] in _OPEN_ENDED
+    return w.tree.parts(node)[:1] if is_misplaced else _aliased(w, node, w.tree.parts(node)[:1])
+
+
+def _aliased(w: Walker, node: int, source: Step) -> Steps:
+    value = yield from w.reading(source)
+    yield w.bind(_alias(w.tree, node), value, Walker.assign)
+
+
+def _open_ended(handler: Handler) -> Handler:
+    """The same form, followed by any `as` that it has swallowed."""
+
+    def handle(w: Walker, node: int) -> Steps | None:
+        is_whole = w.tree.kinds[w.tree.parents[node]] in ("with_item", "parenthesized_expression", "tuple")
+        return _aliased(w, node, handler(w, node)) if is_whole else handler(w, node)
+
+    return handle
+
+
+def _try(w: Walker, node: int) -> Steps | None:
+    tree = w.tree
+    clauses = tree.find_all(node, "except_clause")
+    if len(clauses) < 2 or tree.find(clauses[0], "*") is None:
+        return exceptions.try_statement()(w, node)
+    cleanup, orelse = tree.find(node, "finally_clause"), tree.find(node, "else_clause")
+    handler = _except_group(w, node, clauses)
+    return exceptions.attempt(w, node, tree.child(node, "body"), [handler], cleanup, orelse)
+
+
+def _except_group(w: Walker, node: int, clauses: list[int]) -> Steps:
+    """One or more of the `except*` clauses run, in order, and one that raises does not stop the rest."""
+    flow = w.flow
+    entries = [flow.new_block() for _ in clauses]
+
+    def clause(position: int) -> Steps:
+        after = flow.new_block()
+        if position:
+            flow.branch(node, entries[position], after)
+        else:
+            flow.branch(node, *entries)
+        flow.start(entries[position])
+        yield clauses[position]
+        flow.enter(after)
+
+    def rest(position: int) -> Steps:
+        if position == len(clauses) - 1:
+            yield clause(position)
+        else:
+            yield exceptions.with_cleanup(w, clauses[position + 1], clause(position), rest(position + 1))
+
+    yield rest(0)
 
 
 def _except(w: Walker, node: int) -> Steps:
     tree = w.tree
     caught, body = tree.child(node, "value"), tree.find(node, "block")
-    name = tree.find(tree.child(caught, "alias"), "identifier")
+    name = tree.find(_alias(tree, caught), "identifier")
     if name is None:
         yield tree.parts(node, "value"), body
         return
-    classes = tree.parts(caught)[0]
+    classes = tree.parts(caught)[0] if tree.kind(caught) == "as_pattern" else caught
     yield classes
-    single = tree.kinds[classes] in ("identifier", "attribute") and tree.find(node, "*") is None
+    single = tree.kind(classes) in ("identifier", "attribute") and tree.find(node, "*") is None
     w.assign(name, UNKNOWN.typed(tree.spelling(classes) if single else None))
 
     def forget() -> Steps:
@@ -282,12 +325,49 @@ def _assert(w: Walker, node: int) -> Steps:
     fails = (
         parts and w.tree.kinds[parts[0]] in ("false", "integer") and w.tree.text(parts[0]) in ("False", "0")
     )
-    return exceptions.throw(w, node) if fails else parts
+    return exceptions.throw(w, node) if fails else assertions.assertion(w, node)
 
 
 def _conditional(w: Walker, node: int) -> Steps:
+    tree, parts = w.tree, w.tree.parts(node)
+    if len(parts) != 3:
+        yield parts
+    elif tree.kinds[parts[0]] == "named_expression":
+        # The grammar reads `x := a if c else b` as `(x := a) if c else b`.
+        value = yield from w.reading(
+            branches.either(w, node, parts[1], tree.child(parts[0], "value"), parts[2])
+        )
+        yield w.bind(tree.child(parts[0], "name"), value, Walker.assign)
+    else:
+        yield branches.either(w, node, parts[1], parts[0], parts[2])
+
+
+def _walrus(w: Walker, node: int) -> Steps:
+    return variables.store(w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.assign)
+
+
+def _interpolation(w: Walker, node: int) -> Steps:
+    """The grammar takes the `:=` of `f"{a:=9}"` for an assignment, and the format after it for code."""
+    tree, expression = w.tree, w.tree.child(node, "expression")
+    if expression is None or tree.kinds[expression] != "named_expression":
+        yield tree.children(node)
+        return
+    w.use(tree.children(expression)[0])
+    pending = tree.parts(expression, "value")
+    while pending:
+        part = pending.pop()
+        if tree.kinds[part] == "set":  # a field within the format
+            yield part
+        else:
+            pending += tree.parts(part)
+
+
+def _comparison(w: Walker, node: int) -> Steps:
+    """In `a < b < c`, `c` is evaluated only if `a < b`."""
     parts = w.tree.parts(node)
-    return branches.either(w, node, parts[1], parts[0], parts[2]) if len(parts) == 3 else parts
+    if len(parts) < 3:
+        return parts
+    return [parts[:2], *(branches.optional(w, node, part) for part in parts[2:])]
 
 
 def _match(w: Walker, node: int) -> Steps:
@@ -370,23 +450,23 @@ RULES = Rules(
         {
             "assignment": _assignment,
             "augmented_assignment": variables.assignment,
-            "named_expression": lambda w, node: variables.store(
-                w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.assign
-            ),
+            "named_expression": _walrus,
+            "interpolation format_expression": _interpolation,
+            "comparison_operator": _comparison,
             "as_pattern": _as,
             "delete_statement": _delete,
             "global_statement": _global,
             "nonlocal_statement": _nonlocal,
             "import_statement import_from_statement future_import_statement": _import,
             "function_definition class_definition": _definition,
-            "lambda": _function,
+            "lambda": _open_ended(_function),
             "parameters": lambda w, node: (_parameter(w, part, UNKNOWN) for part in w.tree.parts(node)),
             "type_alias_statement": _type_alias,
             "member_type": lambda w, node: w.tree.parts(node)[:1],
             "call await yield": variables.call,
             _COMPREHENSIONS: _comprehension,
             "if_statement": branches.if_statement,
-            "conditional_expression": _conditional,
+            "conditional_expression": _open_ended(_conditional),
             "boolean_operator": branches.binary,
             "match_statement": _match,
             "while_statement": loops.while_statement,
@@ -396,7 +476,7 @@ RULES = Rules(
             "return_statement": loops.return_statement,
             "assert_statement": _assert,
             "raise_statement": exceptions.throw,
-            "try_statement": exceptions.try_statement(),
+            "try_statement": _try,
             "except_clause": _except,
             "with_statement": _with,
         }
