@@ -1,18 +1,20 @@
 """Java: block scopes, fields that are variables to their class, and patterns scoped by flow."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import tree_sitter_java
 
 from peft_struct.analysis.comments import MARKUP, block_comment
-from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms import assertions, branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.languages.java_patterns import is_exhaustive, matched_regions
+from peft_struct.analysis.mends import java as mends
 from peft_struct.analysis.naming import Naming, has_static_modifier
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
-from peft_struct.analysis.scopes import UNKNOWN, Role, Scope, Value, Variable
+from peft_struct.analysis.scopes import UNKNOWN, Role, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import by_suffix, written_in
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
@@ -26,10 +28,10 @@ GRAMMAR = Grammar(
     needs_lines=False,
     identifiers=frozenset({"identifier", "type_identifier"}),
     wrappers=lambda source: (BARE, IN_CLASS),
+    repairs=(mends.repairs,),
 )
 
 
-_JUMPS = words("return_statement throw_statement break_statement continue_statement yield_statement")
 _FIELDS = words("field_declaration constant_declaration")
 
 
@@ -44,9 +46,11 @@ def _declaration(w: Walker, node: int) -> Steps:
     for declarator in tree.parts(node, "declarator"):
         source = tree.child(declarator, "value")
         value = yield from w.evaluate(source)
-        role = Role.DEFINE if source is not None or tree.kinds[node] in _FIELDS else Role.MENTION
+        is_field = tree.kinds[node] in _FIELDS
+        role = Role.DEFINE if source is not None or is_field else Role.MENTION
         if (leaf := w.variable_leaf(tree.child(declarator, "name"))) is not None:
-            w.declare(leaf, value.typed(_type(tree, node, declarator)), role=role)
+            # A pattern earlier in the block may have had a variable of the same name.
+            w.declare(leaf, value.typed(_type(tree, node, declarator)), role=role, fresh=not is_field)
 
 
 def _parameter(w: Walker, node: int, value: Value, define: Definer) -> Steps:
@@ -57,6 +61,15 @@ def _parameter(w: Walker, node: int, value: Value, define: Definer) -> Steps:
         written = "".join(map(tree.spelling, element)) + "[]"
         node = tree.find(node, "variable_declarator") or node
     yield w.bind(tree.child(node, "name"), value.typed(written), define)
+
+
+def _compact_constructor(w: Walker, node: int) -> Steps:
+    """The record's components are its parameters, and what they hold at its end is stored in the fields."""
+    record = w.tree.parents[w.tree.parents[node]]
+    with w.function(node):
+        for component in w.tree.parts(w.tree.child(record, "parameters") if record >= 0 else None):
+            yield _parameter(w, component, UNKNOWN, Walker.assign)
+        yield w.sequence(w.tree.child(node, "body"))
 
 
 def _resource(w: Walker, node: int) -> Steps:
@@ -91,53 +104,11 @@ def _instanceof(w: Walker, node: int) -> Steps:
 
     def declare(w: Walker, leaf: int, value: Value) -> None:
         variable = w.declare(leaf, value, end=0, fresh=True)
-        for scope, start, end in _matched_regions(w, node):
+        for scope, start, end in matched_regions(w, node):
             scope.expose(variable.name, variable, start, end)
 
     yield w.bind(tree.child(node, "name"), subject.typed(tree.spelling(tree.child(node, "right"))), declare)
     yield w.bind(tree.child(node, "pattern"), subject, declare)
-
-
-def _matched_regions(w: Walker, node: int) -> Iterator[tuple[Scope, int, int]]:
-    """Where a pattern is known to have matched, and its variables are therefore in scope (JLS 6.3.1)."""
-    tree, when = w.tree, True
-    while True:
-        parent = tree.parents[node]
-        kind, operator = tree.kinds[parent], tree.operator(parent)
-        if kind == "unary_expression" and operator == "!":
-            when = not when
-        elif kind == "binary_expression" and operator == ("&&" if when else "||"):
-            yield w.scope, tree.ends[node], tree.ends[parent]
-        elif kind != "parenthesized_expression":
-            break
-        node = parent
-    if kind == "guard" and when:
-        yield w.scope, tree.ends[node], tree.ends[tree.parents[tree.parents[parent]]]
-    if tree.fields[node] != "condition":
-        return
-    for part in tree.parts(parent, *(("consequence", "body", "update") if when else ("alternative",))):
-        if kind != "do_statement":
-            yield w.scope, tree.starts[part], tree.ends[part]
-    if kind == "if_statement":
-        outlives = _always_jumps(tree, tree.child(parent, "alternative" if when else "consequence"))
-    else:
-        outlives = not when and kind.endswith("_statement")
-    if outlives:
-        scope = w.scope.parent if w.scope.node == parent and w.scope.parent else w.scope
-        yield scope, tree.ends[parent], tree.ends[tree.parents[parent]]
-
-
-def _always_jumps(tree: SyntaxTree, node: int | None) -> bool:
-    pending = [node]
-    while pending:
-        node = pending.pop()
-        if tree.kind(node) == "block" and tree.parts(node):
-            pending.append(tree.parts(node)[-1])
-        elif tree.kind(node) == "if_statement":
-            pending += [tree.child(node, "consequence"), tree.child(node, "alternative")]
-        elif tree.kind(node) not in _JUMPS:
-            return False
-    return True
 
 
 def _typed_pattern(w: Walker, node: int, value: Value, define: Definer) -> Steps:
@@ -155,7 +126,7 @@ def _switch(w: Walker, node: int) -> Steps:
         tree.kinds[parent] == "expression_statement" and tree.kinds[tree.parents[parent]] != "switch_rule"
     )
     is_expression = node not in w.statement_scopes and not in_statement
-    arms, exhaustive = [], is_expression
+    arms = []
 
     def declare(w: Walker, leaf: int, value: Value) -> None:
         w.declare(leaf, value, end=tree.ends[cases[bisect_right(cases, leaf) - 1]], fresh=True)
@@ -166,7 +137,6 @@ def _switch(w: Walker, node: int) -> Steps:
         tests = [part for label in labels for part in tree.parts(label)]
         patterns = [test for test in tests if tree.kinds[test] == "pattern"]
         guards = [part for test in tests if tree.kinds[test] == "guard" for part in tree.parts(test)]
-        exhaustive = exhaustive or bool(patterns)
         arms.append(
             Arm(
                 case,
@@ -182,6 +152,7 @@ def _switch(w: Walker, node: int) -> Steps:
         )
     if is_expression:
         w.flow.results.append(w.flow.new_block())
+    exhaustive = is_expression or is_exhaustive(tree, cases)
     yield branches.switch(w, node, arms, breakable=True, exhaustive=exhaustive)
     if is_expression:
         w.flow.enter(w.flow.results.pop())
@@ -228,9 +199,8 @@ RULES = Rules(
             "field_access": variables.member_access,
             "method_reference": lambda w, node: w.tree.children(node)[:1],
             "method_invocation object_creation_expression explicit_constructor_invocation": variables.call,
-            "method_declaration constructor_declaration compact_constructor_declaration lambda_expression": (
-                variables.function
-            ),
+            "method_declaration constructor_declaration lambda_expression": variables.function,
+            "compact_constructor_declaration": _compact_constructor,
             "formal_parameters inferred_parameters": variables.parameters,
             "record_declaration": lambda w, node: w.tree.parts(node, "body"),
             "class_body interface_body enum_body annotation_type_body": lambda w, node: variables.class_body(
@@ -242,7 +212,7 @@ RULES = Rules(
             "ternary_expression": branches.ternary,
             "binary_expression": branches.binary,
             "instanceof_expression": _instanceof,
-            "assert_statement": lambda w, node: branches.optional(w, node, w.tree.children(node)),
+            "assert_statement": lambda w, node: branches.optional(w, node, assertions.assertion(w, node)),
             "switch_expression": loops.in_scope(_switch),
             "yield_statement": _yield,
             "while_statement": loops.while_statement,
