@@ -8,9 +8,11 @@ from itertools import pairwise
 import tree_sitter_c_sharp
 
 from peft_struct.analysis.comments import MARKUP, DocForm
+from peft_struct.analysis.control_flow import Block
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.mends import c_sharp as mends
 from peft_struct.analysis.naming import Naming, has_static_modifier
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
@@ -37,9 +39,13 @@ GRAMMAR = Grammar(
     wrappers=lambda source: (
         (IN_CLASS, BARE) if _MEMBER.match(source) and not _STATEMENT.match(source) else (BARE, IN_CLASS)
     ),
+    corrections=(mends.corrections,),
 )
 
 
+_CONDITIONAL_DIRECTIVES = words("preproc_if preproc_elif preproc_else preproc_endif")
+_DECLARATORS = words("variable_declarator parameter")
+_HOLDING_MEMBERS = words("field_declaration class_declaration struct_declaration record_declaration")
 _MEMBERS = words("field_declaration event_field_declaration")
 
 
@@ -63,8 +69,13 @@ def _declaration(w: Walker, node: int) -> Steps:
 
 
 def _declare_in_expression(w: Walker, leaf: int, value: Value) -> None:
-    # Each case of a switch may use the same name again.
-    w.declare(leaf, value, end=w.tree.ends[w.notes.get(w.scope, w.scope.node)], fresh=True)
+    tree, holder = w.tree, leaf
+    while holder > w.scope.node and not tree.kinds[holder].endswith(("_statement", "_declaration")):
+        holder = tree.parents[holder]
+    # The branch of an `if` is a scope even without braces, and so is each case of a switch.
+    if holder <= w.scope.node or tree.kinds[tree.parents[holder]] != "if_statement":
+        holder = w.notes.get(w.scope, w.scope.node)
+    w.declare(leaf, value, end=tree.ends[holder], fresh=True)
 
 
 def _declared(w: Walker, node: int, value: Value, define: Definer) -> Steps:
@@ -136,6 +147,35 @@ def _conditional_access(w: Walker, node: int) -> Steps:
     return parts[:1], branches.optional(w, node, parts[1:])
 
 
+def _assignment(w: Walker, node: int) -> Steps:
+    """`a?.b = c` evaluates `c` only if `a` is not null."""
+    left = w.tree.child(node, "left")
+    if w.tree.kind(left) != "conditional_access_expression":
+        return variables.assignment(w, node)
+    return left, branches.optional(w, node, w.tree.child(node, "right"))
+
+
+def _has_member_named_field(w: Walker) -> bool:
+    """If so, the source is older than C# 14, in which `field` is a property's own backing field."""
+    tree = w.tree
+    if "field" not in w.notes:
+        holders = (tree.parents[leaf] for leaf in tree.leaves if tree.text(leaf) == "field")
+        around = (tree.parents[tree.parents[each]] for each in holders if tree.kinds[each] in _DECLARATORS)
+        w.notes["field"] = any(tree.kinds[each] in _HOLDING_MEMBERS for each in around)
+    return w.notes["field"]
+
+
+def _backing_field(w: Walker, node: int) -> None:
+    tree = w.tree
+    if tree.source.find(b"field", tree.starts[node], tree.ends[node]) >= 0 and not _has_member_named_field(w):
+        w.scope.declare("field").type = _type(tree, node) or None
+
+
+def _receiver(w: Walker, node: int) -> Steps:
+    """The parameter of an `extension` block, which all its members see."""
+    return variables.store(w, w.tree.child(node, "name"), None, Walker.declare, _type(w.tree, node))
+
+
 def _property(w: Walker, node: int) -> Steps:
     tree = w.tree
     source = tree.child(node, "value")
@@ -143,19 +183,64 @@ def _property(w: Walker, node: int) -> Steps:
     yield variables.store(
         w, tree.child(node, "name"), None if computed else source, Walker.declare, _type(tree, node)
     )
-    for accessor in tree.parts(tree.child(node, "accessors")) + ([source] if computed and source else []):
+    with w.scoped(node):
+        _backing_field(w, node)
+        yield _accessors(w, node, source if computed else None)
+
+
+def _accessors(w: Walker, node: int, arrow: int | None) -> Steps:
+    tree = w.tree
+    for accessor in tree.parts(tree.child(node, "accessors")) + ([arrow] if arrow else []):
         with w.function(accessor):
             yield tree.child(node, "parameters")
             if tree.spelling(tree.child(accessor, "name")) not in ("get", ""):
                 w.scope.declare("value").type = _type(tree, node)
-            yield accessor if accessor == source else tree.child(accessor, "body")
+            yield accessor if accessor == arrow else tree.child(accessor, "body")
 
 
 def _block(w: Walker, node: int) -> Steps:
     """A local function can be called from anywhere in its block, so it comes first."""
     tree = w.tree
     parts = sorted(tree.parts(node), key=lambda part: tree.kinds[part] != "local_function_statement")
-    return branches.statements(w, [part for part in parts if not tree.kinds[part].startswith("preproc")])
+    # For each open `#if`, the block after it, and the one to go on in if no branch so far is compiled.
+    directives: list[tuple[Block, Block]] = []
+    for part in parts:
+        if tree.kinds[part] in _CONDITIONAL_DIRECTIVES:
+            _directive(w, part, directives)
+        elif not tree.kinds[part].startswith("preproc"):
+            yield w.statement(part)
+    # An `#endif` within a statement cuts it in two, and the tree cannot show that.
+    tree.partial |= bool(directives)
+    while directives:
+        w.flow.enter(_end_branch(w, directives))
+
+
+def _directive(w: Walker, node: int, directives: list[tuple[Block, Block]]) -> None:
+    """Between the statements of a block, `#if` is a branch."""
+    flow, kind = w.flow, w.tree.kinds[node]
+    if kind == "preproc_endif":
+        if directives:
+            flow.enter(_end_branch(w, directives))
+    elif kind == "preproc_if" or (directives and w.tree.children(node)):
+        after = flow.new_block() if kind == "preproc_if" else _end_branch(w, directives)
+        taken, skipped = flow.new_block(), flow.new_block()
+        flow.branch(node, *([taken] if kind == "preproc_else" else [taken, skipped]))
+        flow.start(taken)
+        directives.append((after, skipped))
+    else:
+        w.tree.partial = True
+
+
+def _end_branch(w: Walker, directives: list[tuple[Block, Block]]) -> Block:
+    after, skipped = directives.pop()
+    w.flow.link(after)
+    w.flow.start(skipped)
+    return after
+
+
+def _alternative(w: Walker, node: int) -> None:
+    """An `#else` or `#elif` outside a block. Unless it was corrected, its code is one token."""
+    w.tree.partial |= not w.tree.children(node)
 
 
 def _function(w: Walker, node: int) -> Steps:
@@ -314,7 +399,9 @@ RULES = Rules(
             "base_list": lambda w, node: [part for part in w.tree.parts(node) if w.tree.children(part)],
             "as_expression is_expression": lambda w, node: w.tree.parts(node, "left"),
             "variable_declaration": _declaration,
-            "assignment_expression": variables.assignment,
+            "assignment_expression": _assignment,
+            "receiver_parameter": _receiver,
+            "preproc_else preproc_elif": _alternative,
             "prefix_unary_expression postfix_unary_expression": variables.update,
             "member_access_expression": variables.member_access,
             "conditional_access_expression": _conditional_access,
