@@ -9,10 +9,11 @@ from peft_struct.analysis.comments import DocForm
 from peft_struct.analysis.forms import branches, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.mends import go as mends
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
-from peft_struct.analysis.scopes import UNKNOWN, Value, Variable
+from peft_struct.analysis.scopes import UNKNOWN, Scope, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import written_in
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
@@ -26,6 +27,8 @@ GRAMMAR = Grammar(
     identifiers=frozenset(
         {"identifier", "type_identifier", "field_identifier", "package_identifier", "label_name"}
     ),
+    # One error can hide the next.
+    repairs=(mends.repairs, mends.repairs),
 )
 
 
@@ -34,6 +37,7 @@ _CONVERSIONS = words(
     "bool byte complex64 complex128 float32 float64 int int8 int16 int32 int64 rune string "
     "uint uint8 uint16 uint32 uint64 uintptr"
 )
+_WRAPPING_A_NAME = words("pointer_type parenthesized_type qualified_type generic_type")
 _KEYED_BY_VALUE = words("map_type array_type slice_type implicit_length_array_type")
 
 
@@ -119,8 +123,27 @@ def _call(w: Walker, node: int) -> Steps:
     callee = tree.child(node, "function")
     if tree.kinds[tree.parents[node]] == "expression_statement" and callee is not None:
         short = tree.ends[callee] - tree.starts[callee] <= len("log.Fatalln")
-        if short and _NEVER_RETURN.fullmatch(tree.text(callee)):
+        if short and _NEVER_RETURN.fullmatch(tree.text(callee)) and not _is_declared(w, tree.text(callee)):
             w.flow.throw()
+
+
+def _is_declared(w: Walker, name: str) -> bool:
+    scope: Scope | None = w.scope
+    while scope and name not in scope.names:
+        scope = scope.parent
+    return scope is not None
+
+
+def _underlying(w: Walker, written: int | None) -> int | None:
+    """The type that a name stands for, through any others that the source declares."""
+    tree, seen = w.tree, set()
+    while tree.kind(written) in ("type_identifier", "generic_type") and written not in seen:
+        seen.add(written)
+        if not w.notes:
+            specs = (spec for spec, kind in enumerate(tree.kinds) if kind in ("type_spec", "type_alias"))
+            w.notes = {"": None} | {tree.spelling(tree.child(spec, "name")): spec for spec in specs}
+        written = tree.child(w.notes.get(tree.spelling(tree.child(written, "type") or written)), "type")
+    return written
 
 
 def _composite(w: Walker, node: int) -> Steps:
@@ -133,11 +156,7 @@ def _literal(w: Walker, node: int | None, written: int | None) -> Steps:
     tree = w.tree
     if tree.kind(written) == "pointer_type":
         written = next(iter(tree.parts(written)), None)
-    if tree.kind(written) == "type_identifier":
-        if not w.notes:
-            specs = (spec for spec, kind in enumerate(tree.kinds) if kind == "type_spec")
-            w.notes = {"": None} | {tree.spelling(tree.child(spec, "name")): spec for spec in specs}
-        written = tree.child(w.notes.get(tree.spelling(written)), "type")
+    written = _underlying(w, written)
     inner = tree.child(written, "element") or tree.child(written, "value")
     for element in tree.parts(node):
         for holder in tree.parts(element) if tree.kinds[element] == "keyed_element" else [element]:
@@ -200,7 +219,12 @@ def _made(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str 
         return None
     name = tree.spelling(callee)
     if name in ("make", "new"):
-        return "*" * (name == "new") + tree.spelling(arguments[0])
+        # `new` also takes a value, which the grammar reads as a type if it can.
+        leaf = arguments[0]
+        while tree.kinds[leaf] in _WRAPPING_A_NAME and tree.parts(leaf):
+            leaf = tree.parts(leaf)[0]
+        is_type = tree.kinds[leaf].endswith(("_type", "_identifier")) and leaf not in meanings
+        return "*" * (name == "new") + tree.spelling(arguments[0]) if is_type else None
     return name if name in _CONVERSIONS else None
 
 
@@ -218,7 +242,7 @@ def _converted(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) ->
 
 
 RULES = Rules(
-    names=words("identifier"),
+    names=words("identifier true false nil iota"),
     other_names=words("name"),
     doubtful=lambda tree, leaf: (
         tree.fields[leaf] == "function" or tree.kinds[tree.parents[leaf]] == "selector_expression"
