@@ -10,6 +10,7 @@ from peft_struct.analysis.comments import SLASHES_AND_TAGS, block_comment
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, Grammar, Wrapper
+from peft_struct.analysis.mends import php as mends
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
@@ -37,19 +38,29 @@ GRAMMAR = Grammar(
     needs_lines=False,
     identifiers=frozenset({"name", "variable_name"}),
     wrappers=_wrappers,
+    repairs=(mends.repairs,),
 )
 
 
 _SUPERGLOBALS = words("$GLOBALS $_COOKIE $_ENV $_FILES $_GET $_POST $_REQUEST $_SERVER $_SESSION")
-# The library functions that are commonly called for what they store in an argument, and its position.
+# The library functions that are commonly called for what they store in an argument: its position and name.
 _OUTPUTS = by_kind(
     {
-        "exec openssl_sign parse_str": 1,
-        "preg_match preg_match_all proc_open similar_text": 2,
-        "str_ireplace str_replace": 3,
-        "preg_replace preg_replace_callback": 4,
+        "exec": (1, "output"),
+        "openssl_sign": (1, "signature"),
+        "parse_str": (1, "result"),
+        "preg_match preg_match_all": (2, "matches"),
+        "proc_open": (2, "pipes"),
+        "similar_text": (2, "percent"),
+        "str_ireplace str_replace": (3, "count"),
+        "preg_replace preg_replace_callback": (4, "count"),
     }
 )
+_AROUND_EXIT = words(
+    "expression_statement binary_expression conditional_expression parenthesized_expression "
+    "match_conditional_expression match_default_expression"
+)
+_LINKS = words("member_access_expression subscript_expression")
 
 
 def _locate(w: Walker, occurrence: Occurrence) -> None:
@@ -139,7 +150,9 @@ def _assignment(w: Walker, node: int) -> Steps:
 def _parameter(w: Walker, node: int, value: Value, define: Definer) -> Steps:
     tree = w.tree
     written = "array" if tree.kinds[node] == "variadic_parameter" else tree.spelling(tree.child(node, "type"))
-    return variables.bind(w, tree.child(node, "name"), value.typed(written), define)
+    # Attributes and defaults may hold closures, and a promoted property may have hooks.
+    others = tree.parts(node, "attributes", "default_value") + tree.find_all(node, "property_hook_list")
+    return variables.bind(w, tree.child(node, "name"), value.typed(written), define), others
 
 
 def _function(w: Walker, node: int) -> Steps:
@@ -148,7 +161,7 @@ def _function(w: Walker, node: int) -> Steps:
     copied = [leaf for leaf in captures if tree.kinds[leaf] == "variable_name"]
     shared = [leaf for capture in captures if (leaf := tree.find(capture, "variable_name")) is not None]
     outer = w.scope.host
-    yield copied
+    yield tree.parts(node, "attributes"), copied
     with w.function(node, opaque=True):
         yield tree.child(node, "parameters")
         for leaf in copied:
@@ -165,34 +178,66 @@ def _arrow_function(w: Walker, node: int) -> Steps:
         yield w.tree.parts(node, "parameters", "body")
 
 
+def _output_argument(tree: SyntaxTree, function: str, arguments: list[int]) -> int | None:
+    if function not in _OUTPUTS:
+        return None
+    position, name = _OUTPUTS[function]
+    labels = [tree.spelling(tree.child(argument, "name")) for argument in arguments]
+    if name in labels:
+        return arguments[labels.index(name)]
+    return arguments[position] if labels[position : position + 1] == [""] else None
+
+
 def _call(w: Walker, node: int) -> Steps:
     tree = w.tree
     callee = tree.child(node, "function")
     name = tree.spelling(callee).lstrip("\\").lower() if tree.kind(callee).endswith("name") else ""
     arguments = tree.parts(tree.child(node, "arguments"))
-    position = _OUTPUTS.get(name, len(arguments))
-    output = tree.find(arguments.pop(position), "variable_name") if position < len(arguments) else None
+    passed = _output_argument(tree, name, arguments)
+    output = tree.find(passed, "variable_name")
     if output is None:
         yield variables.call(w, node)
     else:
-        w.assign(
-            output, (yield from w.reading(arguments)), Role.MAY_DEFINE if name == "exec" else Role.DEFINE
-        )
-    if name in ("die", "exit"):
+        value = yield from w.reading([argument for argument in arguments if argument != passed])
+        w.assign(output, value, Role.MAY_DEFINE if name == "exec" else Role.DEFINE)
+    # `exit(...)` only makes a closure.
+    if name in ("die", "exit") and tree.find(tree.child(node, "arguments"), "variadic_placeholder") is None:
         w.flow.jump(w.flow.exit)
 
 
 def _constant(w: Walker, leaf: int) -> None:
     """The grammar reads `exit` and `die`, without parentheses, as constants."""
     tree = w.tree
-    stands_alone = tree.kinds[tree.parents[leaf]] in ("expression_statement", "binary_expression")
-    if stands_alone and tree.text(leaf).lower() in ("die", "exit"):
+    if tree.kinds[tree.parents[leaf]] in _AROUND_EXIT and tree.text(leaf).lower() in ("die", "exit"):
         w.flow.jump(w.flow.exit)
 
 
-def _nullsafe_call(w: Walker, node: int) -> Steps:
-    parts = w.tree.parts(node)
-    return parts[:1], branches.optional(w, node, parts[1:]), variables.call(w, None)
+def _class_constant(w: Walker, node: int) -> Steps:
+    """The grammar reads all that is between the braces of `A::{$name}` as one name."""
+    tree = w.tree
+    yield tree.parts(node)[:1]
+    if tree.find(node, "{") is not None and "$" in (name := tree.text(tree.parts(node)[-1])):
+        if name[1:].isidentifier():
+            w.use(tree.parts(node)[-1])
+        else:
+            tree.partial = True
+
+
+def _method_call(w: Walker, node: int) -> Steps:
+    """A `?->` on null skips the rest of its whole chain, with the arguments of the calls in it."""
+    tree, parts = w.tree, w.tree.parts(node)
+    yield parts[:1]
+    link = node
+    if tree.kinds[node] == "member_call_expression" and parts:
+        link = parts[0]
+        while tree.kinds[link] in _LINKS and tree.parts(link):
+            link = tree.parts(link)[0]
+    if tree.kinds[link].startswith("nullsafe") or link in w.notes:
+        w.notes[node] = "may be skipped"
+        yield branches.optional(w, node, parts[1:])
+    else:
+        yield parts[1:]
+    w.flow.call()
 
 
 def _foreach(w: Walker, node: int) -> Steps:
@@ -255,7 +300,7 @@ RULES = Rules(
     tuples=words("array_creation_expression"),
     handlers=by_kind(
         {
-            "property_element": variables.ignore,
+            "property_element": lambda w, node: w.tree.parts(node, "default_value"),
             "variable_name": _variable,
             "name": _constant,
             "dynamic_variable_name": _dynamic_variable,
@@ -266,10 +311,9 @@ RULES = Rules(
             "static_variable_declaration": _static,
             "unset_statement": _unset,
             "function_call_expression": _call,
-            "member_call_expression scoped_call_expression object_creation_expression yield_expression": (
-                variables.call
-            ),
-            "nullsafe_member_call_expression": _nullsafe_call,
+            "scoped_call_expression object_creation_expression yield_expression": variables.call,
+            "member_call_expression nullsafe_member_call_expression": _method_call,
+            "class_constant_access_expression": _class_constant,
             "function_definition method_declaration anonymous_function property_hook": _function,
             "arrow_function": _arrow_function,
             "formal_parameters": variables.parameters,
