@@ -1,5 +1,6 @@
 """Ruby: a local exists from its first assignment in the text, and a block runs inside its call."""
 
+import re
 from collections.abc import Mapping
 
 import tree_sitter_ruby
@@ -9,10 +10,11 @@ from peft_struct.analysis.control_flow import Breakable
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.mends import ruby as mends
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Definer, Rules, Steps, by_kind, words
-from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, ScopeKind, Value, Variable
+from peft_struct.analysis.scopes import UNKNOWN, Occurrence, Role, Scope, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
@@ -28,6 +30,7 @@ GRAMMAR = Grammar(
     identifiers=frozenset(
         {"identifier", "constant", "instance_variable", "class_variable", "global_variable"}
     ),
+    corrections=(mends.corrections, mends.named_groups),
 )
 
 
@@ -35,6 +38,8 @@ _NEVER_RETURN = words("raise fail abort exit exit! throw")
 # Methods that keep their block to run later. Any other is taken to run it, or not, before returning.
 _KEEPS_BLOCK = words("lambda proc define_method define_singleton_method at_exit trap")
 _KEEPS_BLOCK_IN_NEW = words("Proc Thread Fiber Enumerator Hash")
+_IMPLICIT_PARAMETERS = words("it _1 _2 _3 _4 _5 _6 _7 _8 _9")
+_SPACED_AS_ARGUMENT = re.compile(rb" (?:[/%]|<<)[^\s=]")
 _CLAUSES = words("rescue else ensure")
 
 
@@ -49,11 +54,34 @@ def _locate(w: Walker, occurrence: Occurrence) -> None:
         of_instance = w.tree.kinds[w.scope.host.node] == "method" or owner is w.root
         occurrence.variable = owner.declare(name if of_instance else "self." + name, public=True)
         occurrence.variable.name = name
+    elif occurrence.role is not Role.USE:
+        w.notes.setdefault((w.scope, name), occurrence.leaf)
+    elif name in _IMPLICIT_PARAMETERS and _lists_no_parameters(w) and not _is_local(w, name, occurrence.leaf):
+        # No name defines it, and a block within this one has its own.
+        variable = Variable(name, w.scope.node, w.scope.function)
+        occurrence.variable = w.notes.setdefault((w.scope, name, "implicit"), variable)
+
+
+def _lists_no_parameters(w: Walker) -> bool:
+    """Whether the code being walked is in a block, and that has no parameters written out."""
+    holders = w.scope.node, w.tree.child(w.scope.node, "block")
+    return w.scope.kind is ScopeKind.BLOCK and not any(w.tree.child(each, "parameters") for each in holders)
+
+
+def _is_local(w: Walker, name: str, leaf: int) -> bool:
+    """Whether the code that has been walked makes `name` a local at `leaf`."""
+    scope: Scope | None = w.scope
+    while scope and scope.depth >= w.scope.barrier:
+        if name in scope.names or w.notes.get((scope, name), leaf) < leaf:
+            return True
+        scope = scope.parent
+    return False
 
 
 def _identifier(w: Walker, leaf: int) -> None:
+    name, role = w.tree.text(leaf), w.tree.fields[leaf]
     w.name(leaf)
-    if w.tree.fields[leaf] in (None, "body", "right", "handler") and w.tree.text(leaf) == "raise":
+    if name in _NEVER_RETURN and role in (None, "body", "right", "handler") and not _is_local(w, name, leaf):
         w.flow.throw()
 
 
@@ -98,14 +126,48 @@ def _closure(w: Walker, node: int, block: int | None) -> Steps:
         yield w.tree.child(node, "parameters"), w.tree.parts(block)
 
 
+def _misread_operator(w: Walker, call: int, method: str, arguments: int) -> None:
+    """With `x` a local, `x -1` subtracts. The grammar cannot know, and reads a call."""
+    tree = w.tree
+    opening = tree.source[tree.starts[arguments] : tree.starts[arguments] + 2]
+    if opening[0] in b"-+*&[" or opening == b"::":
+        for leaf in tree.parts(call, "method"):
+            w.use(leaf)
+    elif method in ("and", "or") or (opening[0] in b"/%<?" and _is_local(w, method, call)):
+        # What follows was taken for a literal or, at the start of a line, for a new statement.
+        tree.partial = True
+
+
+def _binary(w: Walker, node: int) -> Steps:
+    tree, left = w.tree, w.tree.children(node)[0]
+    if tree.kinds[left] == "regex" and tree.operator(node) == "=~":
+        return _named_groups(w, left, tree.child(node, "right"))
+    if tree.kinds[left] == "identifier" and _SPACED_AS_ARGUMENT.match(tree.source, tree.ends[left]):
+        # This is an operator only after a local, and the parser had to guess at those.
+        tree.partial |= not _is_local(w, tree.text(left), left)
+    return branches.binary(w, node)
+
+
+def _named_groups(w: Walker, regex: int, subject: int | None) -> Steps:
+    yield w.tree.find_all(regex, "interpolation")
+    value = yield from w.reading(subject)
+    for leaf in w.tree.find_all(regex, "identifier"):
+        w.assign(leaf, value)
+
+
+def _assignment(w: Walker, node: int) -> Steps:
+    left = w.tree.child(node, "left")
+    if w.tree.find(left, "&.") is None:
+        return variables.assignment(w, node)
+    return left, branches.optional(w, node, w.tree.child(node, "right"))
+
+
 def _call(w: Walker, node: int) -> Steps:
     tree = w.tree
     receiver, block = tree.child(node, "receiver"), tree.child(node, "block")
     method, arguments = tree.spelling(tree.child(node, "method")), tree.child(node, "arguments")
-    if receiver is None and arguments and tree.source[tree.starts[arguments]] in b"-+*&[":
-        # With `x` a local, `x -1` subtracts. The grammar cannot know, and reads a call.
-        for leaf in tree.parts(node, "method"):
-            w.use(leaf)
+    if receiver is None and arguments:
+        _misread_operator(w, node, method, arguments)
     skippable = arguments is not None and tree.find(node, "&.") is not None
     operands = receiver, branches.optional(w, node, arguments) if skippable else arguments
     if block is None:
@@ -234,13 +296,18 @@ def _pair(w: Walker, node: int) -> Steps:
 
 def _heredoc(w: Walker, node: int) -> Steps:
     """A heredoc's text lies after its statement, and is evaluated where the heredoc begins."""
-    if not w.notes:
+    if "heredocs" not in w.notes:
         ends = [
             [other for other, kind in enumerate(w.tree.kinds) if kind == wanted]
             for wanted in ("heredoc_beginning", "heredoc_body")
         ]
-        w.notes = {0: None, **dict(zip(*ends, strict=False))}
-    return w.tree.parts(w.notes.get(node))
+        w.notes["heredocs"] = dict(zip(*ends, strict=False))
+        # The grammar gives the text of a heredoc within another to the wrong one.
+        w.tree.partial |= any(
+            body < inner and w.tree.starts[inner] < w.tree.ends[body]
+            for body, inner in zip(ends[1], ends[0][1:], strict=False)
+        )
+    return w.tree.parts(w.notes["heredocs"].get(node))
 
 
 def _constructed(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str | None:
@@ -269,7 +336,7 @@ RULES = Rules(
             "alias undef heredoc_body": variables.ignore,
             "identifier": _identifier,
             "variable_reference_pattern": lambda w, node: w.use(w.tree.children(node)[-1]),
-            "assignment operator_assignment": variables.assignment,
+            "assignment operator_assignment": _assignment,
             "pair": _pair,
             "heredoc_beginning": _heredoc,
             "call": _call,
@@ -280,7 +347,7 @@ RULES = Rules(
             "class module singleton_class": _class,
             "if elsif unless if_modifier unless_modifier": _if,
             "conditional": branches.ternary,
-            "binary": branches.binary,
+            "binary": _binary,
             "case case_match": _case,
             "match_pattern test_pattern": _match,
             "while until while_modifier until_modifier": _while,
