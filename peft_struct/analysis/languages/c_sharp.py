@@ -69,11 +69,10 @@ def _declaration(w: Walker, node: int) -> Steps:
 
 
 def _declare_in_expression(w: Walker, leaf: int, value: Value) -> None:
-    tree, holder = w.tree, leaf
-    while holder > w.scope.node and not tree.kinds[holder].endswith(("_statement", "_declaration")):
-        holder = tree.parents[holder]
+    tree, holder = w.tree, w.flow.statements[-1][0] if w.flow.statements else 0
     # The branch of an `if` is a scope even without braces, and so is each case of a switch.
-    if holder <= w.scope.node or tree.kinds[tree.parents[holder]] != "if_statement":
+    is_inside = holder > w.scope.node and tree.ends[holder] > tree.starts[leaf]
+    if not is_inside or tree.kinds[tree.parents[holder]] != "if_statement":
         holder = w.notes.get(w.scope, w.scope.node)
     w.declare(leaf, value, end=tree.ends[holder], fresh=True)
 

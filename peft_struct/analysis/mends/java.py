@@ -42,7 +42,7 @@ def _fixes(root: Node, text: bytes) -> Iterator[Fix]:
 def _pattern(text: bytes, keyword: re.Match[bytes]) -> Iterator[Fix]:
     """Hide modifiers, what qualifies a record's name, and all of a case's patterns but the last."""
     fixes: list[Fix] = []
-    depth, is_pattern, previous = 0, False, keyword
+    depth, is_pattern, previous, hidden_until = 0, False, keyword, keyword.end()
     while token := _PATTERN_TOKEN.match(text, previous.end()):
         sign, name = token["sign"], token["name"]
         is_last = sign in (b")", b">", b"?") or name == b"when" or (sign == b"," and keyword[0] != b"case")
@@ -54,8 +54,8 @@ def _pattern(text: bytes, keyword: re.Match[bytes]) -> Iterator[Fix]:
             fixes.append(hide(text, *previous.span("qualifier")))
         elif sign == b"," and not depth and is_pattern:
             # Several patterns may share a case only if none of them has a variable.
-            fixes = [hide(text, keyword.end(), token.end())]
+            fixes, hidden_until = [], token.end()
         is_pattern |= name == b"_" or (sign == b"(" and previous.lastgroup == "name")
         depth += (sign in (b"(", b"<")) - (sign in (b")", b">"))
         previous = token
-    yield from fixes
+    yield from [hide(text, keyword.end(), hidden_until), *fixes]
