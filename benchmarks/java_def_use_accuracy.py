@@ -192,13 +192,13 @@ class Source:
         for pair in sorted(ours ^ theirs):
             definition, use = pair
             if pair in theirs:
-                kind = "other"
+                kind = "the reference gives a closure every assignment" if use in self.captured else "other"
             elif use in self.constant:
                 kind = "the compiler put a constant in the variable's place"
             elif pair in loose:
                 kind = "a statement that cannot raise is taken to"
             elif use not in self.declarations:
-                kind = "other"
+                kind = "an inherited field hides the local"
             elif use not in marked or (definition in self.declarations and definition not in marked):
                 kind = "the compiler dropped the code"
             else:

@@ -9,6 +9,7 @@ from peft_struct.analysis.comments import MARKUP, block_comment
 from peft_struct.analysis.forms import assertions, branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
+from peft_struct.analysis.languages.java_inheritance import declare_inherited_fields
 from peft_struct.analysis.languages.java_patterns import is_exhaustive, matched_regions
 from peft_struct.analysis.mends import java as mends
 from peft_struct.analysis.naming import Naming, has_static_modifier
@@ -163,6 +164,14 @@ def _yield(w: Walker, node: int) -> Steps:
     w.flow.jump(w.flow.results[-1] if w.flow.results else None)
 
 
+def _class_body(w: Walker, node: int) -> Steps:
+    is_nested = w.scope is not w.root
+    for members in variables.class_body(w, node, w.tree.parents[node]):
+        if is_nested:
+            declare_inherited_fields(w, node)
+        yield members
+
+
 def _enum_constant(w: Walker, node: int) -> Steps:
     yield w.tree.children(node)
     enum = w.tree.child(w.tree.parents[w.tree.parents[node]], "name")
@@ -203,9 +212,7 @@ RULES = Rules(
             "compact_constructor_declaration": _compact_constructor,
             "formal_parameters inferred_parameters": variables.parameters,
             "record_declaration": lambda w, node: w.tree.parts(node, "body"),
-            "class_body interface_body enum_body annotation_type_body": lambda w, node: variables.class_body(
-                w, node, w.tree.parents[node]
-            ),
+            "class_body interface_body enum_body annotation_type_body": _class_body,
             "enum_constant": _enum_constant,
             "block": loops.block,
             "if_statement": branches.if_statement,
