@@ -1,8 +1,8 @@
 """What a code graph costs, against a bare parse and as the source grows. Times are CPU time.
 
-    python benchmarks/graph_speed.py [--data CODEXGLUE_FOLDER]
+    python benchmarks/graph_speed.py [--data CODEXGLUE_FOLDER] [--sources FOLDER ...] [--no-growth]
 
-Without --data, the comparison with a bare parse uses the test fixtures.
+Without --data or --sources, the comparison with a bare parse uses the test fixtures.
 """
 
 import argparse
@@ -15,9 +15,10 @@ from functools import partial
 from pathlib import Path
 
 import tree_sitter
-from graph_coverage import code_rows
+from graph_coverage import code_rows, source_files
 
 from peft_struct.analysis import LANGUAGES, grammar_of, language_of
+from peft_struct.analysis.reading import ways_to_read
 from peft_struct.graph import build_graph
 
 FIXTURES = Path(__file__).parent.parent / "tests" / "analysis" / "fixtures"
@@ -63,6 +64,21 @@ SHAPES: dict[str, tuple[str, int, Callable[[int], str]]] = {
     "nested try": ("java", 200, lambda n: method("try { g(x);" * n + "} finally { g(x); }" * n)),
     "nested finally": ("java", 200, lambda n: method("try { g(x); } finally {" * n + "}" * n)),
     "nested functions": ("javascript", 200, lambda n: repeat("function f@(v@) { g(v0, v@);", n) + "}" * n),
+    "shadowing": (
+        "rust",
+        500,
+        lambda n: "fn f(x: u8) {" + repeat('let x = x + @; print!("{x}");\n', n) + "}",
+    ),
+    "methods": (
+        "cpp",
+        500,
+        lambda n: "struct A { int n; };" + repeat("int A::f@(int a) { T b(a); return n; }\n", n),
+    ),
+    "overloads": (
+        "typescript",
+        500,
+        lambda n: repeat("function f@(a: T): T; function f@(a) { return a && a!.b }\n", n),
+    ),
     "nested blocks": ("ruby", 200, lambda n: "v0 = 1\n" + repeat("v@.each do |v@@|\n", n) + "end\n" * n),
 }
 
@@ -86,13 +102,15 @@ def peak_bytes(work: Callable[[], object]) -> int:
 
 
 def against_bare_parse(language: str, sources: list[str]) -> str:
-    grammar = grammar_of(language)
-    parser = tree_sitter.Parser(tree_sitter.Language(grammar.load()))
     texts = [source.encode() for source in sources]
-    texts = [text.join(grammar.wrappers(text)[0]) for text in texts]
+    ways = [next(ways_to_read(text, grammar_of(language))) for text in texts]
+    parsers = {dialect: tree_sitter.Parser(dialect) for dialect, _ in ways}
+    wrapped = [
+        (parsers[dialect], text.join(wrapper)) for text, (dialect, wrapper) in zip(texts, ways, strict=True)
+    ]
 
     def parse_and_visit() -> None:
-        for text in texts:
+        for parser, text in wrapped:
             pending = [parser.parse(text).root_node]
             while pending:
                 pending += pending.pop().children
@@ -116,19 +134,25 @@ def growth(name: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
     parser.add_argument("--data", type=Path, help="a folder in CodeXGLUE's layout")
-    data = parser.parse_args().data
+    parser.add_argument("--sources", type=Path, nargs="+", default=[], help="folders of source code")
+    parser.add_argument("--rows", type=int, default=500, help="how many rows or files of a language to time")
+    parser.add_argument("--no-growth", action="store_true", help="only compare with a bare parse")
+    options = parser.parse_args()
     sources = defaultdict(list)
-    if data:
-        for _, language, code in code_rows(data):
-            sources[language].append(code)
-    else:
+    for _, language, code in code_rows(options.data) if options.data else ():
+        sources[language].append(code)
+    for language, code in (file for folder in options.sources for file in source_files(folder)):
+        sources[language].append(code)
+    if not sources:
         for path in sorted(FIXTURES.iterdir()):
             sources[language_of(path)] += [path.read_text(encoding="utf-8")] * 20
 
     print("| Language | Times a bare parse and visit | kB a second |\n|---|---|---|")
     for language in LANGUAGES:
         if rows := sources[language]:
-            print(against_bare_parse(language, rows[:: max(1, len(rows) // 500)]))
+            print(against_bare_parse(language, rows[:: max(1, len(rows) // options.rows)]))
+    if options.no_growth:
+        return
     print("\n| Ten times the | n | Time | Memory |\n|---|---|---|---|")
     for name in SHAPES:
         print(growth(name))

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from caps_pretrain.targets import OBJECTIVES, annotate, annotate_all, resolve_objective
 from caps_pretrain.training.settings import DEFAULT_BACKBONE, PRESETS, SCHEDULES, SWITCH_UNITS, TRAINABLE
-from peft_struct.analysis import MAX_SOURCE_BYTES, decode_source, language_of, resolve_language
+from peft_struct.analysis import MAX_SOURCE_BYTES, decode_source, language_of_file, resolve_language
 from peft_struct.cli import PlainGroup
 from peft_struct.cli.config_file import config
 from peft_struct.cli.options import device, gradient_checkpointing, launched, report_to
@@ -86,7 +86,7 @@ def annotate_command(file: str, objective: str | None, language: str | None, abs
     """Print the targets of a source file, or with - of standard input."""
     name = "standard input" if file == "-" else file
     objective = objective and resolve_objective(objective)
-    language = language or language_of(file)
+    language = language or language_of_file(Path(file))
     if language is None:
         raise InputError(f"{name}: cannot tell the language; pass --language")
     with click.open_file(file, "rb") as stream:

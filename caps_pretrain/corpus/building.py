@@ -1,6 +1,6 @@
 """Building a corpus: annotate everything into a ledger, choose what to hold out, write the shards."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
 from itertools import chain, islice
@@ -61,7 +61,7 @@ def build_corpus(
     files = list_files(paths, languages=named, passed_over=passed_over)
     if not files and not hub:
         raise InputError("name a source folder, a CodeSearchNet file or, with --hub, a data set")
-    excluded = list_files(exclude, HELD_OUT)
+    excluded = list_files(exclude, HELD_OUT, languages=named)
     chosen = named or LANGUAGES
     recipe = Recipe(
         tuple(name for name in LANGUAGES if name in chosen), max_chars, strip_comments, abstract_names
@@ -108,10 +108,10 @@ def build_corpus(
 
 def _annotate(
     ledger: Ledger,
-    files: list[Path],
+    files: Mapping[Path, str | None],
     hub: Sequence[str],
     passed_over: list[Skip],
-    excluded: list[Path],
+    excluded: Mapping[Path, str | None],
     recipe: Recipe,
     workers: int,
     monitor: Monitor,
@@ -130,7 +130,8 @@ def _annotate(
     def texts() -> Iterator[Text | Skip]:
         with monitor.bar("annotating", len(files) + len(hub)) as update:
             readers = chain(
-                (read_files([file], language) for file in files), (read_hub(name, language) for name in hub)
+                (read_files({file: own}, language) for file, own in files.items()),
+                (read_hub(name, language) for name in hub),
             )
             for number, reader in enumerate(readers, 1):
                 yield from reader

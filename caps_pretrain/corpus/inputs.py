@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from peft_struct.analysis import LANGUAGES, language_of, resolve_language
+from peft_struct.analysis import LANGUAGES, language_of, language_of_file, resolve_language
 from peft_struct.data.file_kinds import code_kind
 from peft_struct.data.sources import MAX_FILE_BYTES, count_kinds, file_kinds, read_source
 from peft_struct.data.tables import Record, column_key, is_table, table_rows
@@ -51,8 +51,10 @@ def list_files(
     *,
     languages: Sequence[str] = (),
     passed_over: list[Skip] | None = None,
-) -> list[Path]:
-    """The files to read. Of a folder: its source code, and the tables of `splits`.
+) -> dict[Path, str | None]:
+    """The files to read, each with its language unless it is a table.
+
+    Of a folder: its source code, and the tables of `splits`.
 
     `passed_over` gets the code in a language that is not ours. Where that is most of a folder's and the
     user named no `languages`, it is an error.
@@ -60,17 +62,17 @@ def list_files(
     Tables beside source code are never trained on, but they do count as held out: a data set often comes
     with a script, and that must not keep its test rows from being excluded.
     """
-    files: list[Path] = []
+    files: dict[Path, str | None] = {}
     table = re.compile(_SPLIT_FILE.format("|".join(splits)))
     for source in map(Path, sources):
         if source.is_dir():
-            kinds = file_kinds(source, headers_are_c="c" in languages or splits != TRAINING)
+            kinds = file_kinds(source, languages)
             others = {source / file: kind for file, kind in kinds.items() if kind not in LANGUAGES}
-            found = [
-                source / file
-                for file in kinds
-                if kinds[file] in LANGUAGES and not _is_other_split(file, splits)
-            ]
+            found: dict[Path, str | None] = {
+                source / file: kind
+                for file, kind in kinds.items()
+                if kind in LANGUAGES and not _is_other_split(file, splits)
+            }
             if passed_over is not None:
                 if 0 < len(found) < len(others) and not languages:
                     raise InputError(
@@ -80,15 +82,15 @@ def list_files(
                 passed_over += [Skip(f"{kind} file", str(file)) for file, kind in others.items()]
             if not found or splits != TRAINING:
                 tables = (path for path in source.rglob("*") if table.fullmatch(path.name) and path.is_file())
-                found += sorted(tables)
+                found |= {path: language_of(path) for path in sorted(tables)}
             if not found:
                 rest = f"; its files are {count_kinds(others.values())}" if others else ""
                 raise InputError(f"{source}: no source files, and no table such as {splits[0]}.jsonl{rest}")
-            files += found
+            files |= found
         elif not source.exists():
             raise InputError(f"{source}: no such file or folder (a Hub data set goes after --hub)")
         elif language_of(source) or is_table(source):
-            files.append(source)
+            files[source] = language_of_file(source, languages)
         elif kind := code_kind(source):
             raise InputError(f"{source}: a {kind} file; the languages are {', '.join(LANGUAGES)}")
         else:
@@ -101,7 +103,7 @@ def _is_other_split(file: Path, splits: Sequence[str]) -> bool:
     return match is not None and match[1] not in splits
 
 
-def fingerprint(files: Sequence[Path]) -> str:
+def fingerprint(files: Iterable[Path]) -> str:
     """Changes when a file is added, removed or edited, but not when it is only touched."""
     digest = hashlib.sha256()
     for file in files:
@@ -114,13 +116,13 @@ def fingerprint(files: Sequence[Path]) -> str:
     return digest.hexdigest()[:16]
 
 
-def read_files(files: Iterable[Path], language: str | None) -> Iterator[Text | Skip]:
-    """`language` is that of rows which name none."""
-    for file in files:
+def read_files(files: Mapping[Path, str | None], language: str | None) -> Iterator[Text | Skip]:
+    """`files` are as `list_files` gives them, and `language` is that of rows which name none."""
+    for file, own_language in files.items():
         # A name that is not UTF-8 could not be stored.
         name = str(file).encode(errors="replace").decode()
         try:
-            if own_language := language_of(file):
+            if own_language:
                 if file.stat().st_size > MAX_FILE_BYTES:
                     yield Skip("file too large", f"{name}: over {MAX_FILE_BYTES:,} bytes")
                 else:

@@ -66,7 +66,9 @@ class _Sharing:
                 unseen = _unseen(function) if unseen is None else unseen
                 if occurrence in unseen:
                     continue
-                if any_copies and any(each.copies and each.copies(variable) for each in chain[carrier.depth :]):
+                if any_copies and any(
+                    each.copies and each.copies(variable) for each in chain[carrier.depth :]
+                ):
                     self.kept[function, variable].append(occurrence)
                 else:
                     self.written_by[carrier].setdefault(variable, []).append(occurrence)

@@ -2,7 +2,6 @@
 
 import re
 import time
-from bisect import bisect_left
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from functools import cache, partial
@@ -67,7 +66,9 @@ def best_reading(source: bytes, language: str) -> Reading:
     if best.root.has_error and grammar.respell:
         respelled, blanked = grammar.respell(text)
         if respelled != text and not (root := read(respelled.join(wrapper))).has_error:
-            return best._replace(root=root, comments=[(start + skipped, end + skipped) for start, end in blanked])
+            return best._replace(
+                root=root, comments=[(start + skipped, end + skipped) for start, end in blanked]
+            )
     for correction in grammar.corrections:
         root, patched = _mended(best.root, best.patched, correction, read, _damage(best.root))
         best = best._replace(root=root, patched=patched)
@@ -97,7 +98,9 @@ def _mended(
     return root, patched
 
 
-def _read(dialect: tree_sitter.Language, language: str, deadline: float | None, text: bytes) -> tree_sitter.Node:
+def _read(
+    dialect: tree_sitter.Language, language: str, deadline: float | None, text: bytes
+) -> tree_sitter.Node:
     parser = tree_sitter.Parser(dialect)
     if deadline is None:
         return parser.parse(text).root_node

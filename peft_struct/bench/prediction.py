@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from peft_struct.data.file_kinds import code_kind
+from peft_struct.analysis import may_be_in
 from peft_struct.data.tables import is_table
 from peft_struct.errors import InputError
 from peft_struct.inference.patches import file_patches, require_patchable
@@ -106,11 +106,7 @@ def iter_predictions(
 def _as_source(inputs: str | Path | None, task: Task) -> str | None:
     """A source file whose functions have a line each would otherwise be read as a list of inputs."""
     path = Path(inputs or "-").expanduser()
-    return (
-        "source"
-        if task.source_language and path.is_file() and code_kind(path) == task.source_language
-        else None
-    )
+    return "source" if path.is_file() and may_be_in(path, task.source_language) else None
 
 
 def _undocumented(items: Iterator[Input], read_as: str | None) -> Iterator[Input]:

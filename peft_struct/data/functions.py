@@ -39,6 +39,18 @@ def _docstring(tree: SyntaxTree, body: int, docstrings: Docstrings | None) -> st
     return docstrings.text(tree.text(statements[0]))
 
 
+def _is_documentation(comment: str) -> bool:
+    return not all(_NOTE.match(each) or DIRECTIVE.match(each) for each in comment.splitlines())
+
+
+def _comment_of(tree: SyntaxTree, function: int, comments: dict[int, str]) -> str:
+    """The first that documents a function, from above its attributes or overloads down to its own line."""
+    outline = outline_of(tree.language)
+    lines = [tree.lines[node] for node in (*outline.preamble(tree, function), function)]
+    found = [outline.documentation(tree, function, _comment_above(comments, line)) for line in lines]
+    return next(filter(_is_documentation, found), found[-1])
+
+
 def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
     """The comments that have their lines to themselves."""
     comments = {}
@@ -47,7 +59,7 @@ def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
         before, newline, margin = tree.source[position:start].rpartition(b"\n")
         line += before.count(b"\n") + len(newline)
         text = tree.source[start:end].decode()
-        if (newline or not position) and not margin.strip():
+        if (newline or tree.source[position - 1 : position] in b"\n") and not margin.strip():
             comments[line + text.rstrip().count("\n")] = text.rstrip()
         line += text.count("\n")
         position = end
@@ -98,10 +110,8 @@ def functions_of(tree: SyntaxTree, others: Container[int] = ()) -> Iterator[tupl
             continue
         covered = tree.ends[node]
         line = tree.lines[whole]
-        docstring, comment = _docstring(tree, body, outline.docstrings), _comment_above(comments, line)
-        is_documented = docstring is not None or not all(
-            _NOTE.match(each) or DIRECTIVE.match(each) for each in comment.splitlines()
-        )
+        docstring, comment = _docstring(tree, body, outline.docstrings), _comment_of(tree, whole, comments)
+        is_documented = docstring is not None or _is_documentation(comment)
         documentation = docstring or (comment and comment_text(comment))
         start = tree.starts[whole]
         opening = tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start]

@@ -61,6 +61,7 @@ class SourceFile:
         tree = self.tree
         if self._form.is_inside:
             return self._docstring(node, text)
+        preamble = outline_of(tree.language).preamble(tree, node)
         # Such as `export` and Ruby's `private`, which the comment has to precede.
         while (
             (outer := tree.parents[node]) > 0
@@ -68,7 +69,8 @@ class SourceFile:
             and tree.ends[outer] <= end + 1
         ):
             node = outer
-        start, margin = tree.starts[node], self._margin(tree.starts[node])
+        start = tree.starts[min([node, *preamble])]
+        margin = self._margin(start)
         if not self._opens_line(start):
             return Edit(
                 len(tree.source[:start].rstrip(b" \t")), start, b"\n" + self._lines(text, margin) + margin

@@ -1,8 +1,7 @@
 """A folder of source code: its files, as git would list them, and their functions."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,8 +9,9 @@ from typing import Any
 
 from pathspec import GitIgnoreSpec
 
-from peft_struct.analysis import LANGUAGES, decode_source
-from peft_struct.data.file_kinds import CPP, code_kind, is_cpp_header
+from peft_struct.analysis import LANGUAGES, decode_source, language_of_file
+from peft_struct.analysis.shared_extensions import evident_languages
+from peft_struct.data.file_kinds import code_kind
 from peft_struct.data.functions import SourceFunction, find_functions, strip_documentation
 from peft_struct.data.workers import map_items
 from peft_struct.errors import InputError
@@ -106,22 +106,15 @@ def functions_in(code: str, language: str, name: str | Path, find: Finder = find
         raise InputError(f"{name}: {error}") from None
 
 
-def file_kinds(folder: Path, headers_are_c: bool = False) -> dict[Path, str]:
-    """The kind of each file of code in `folder`. A `.h` file follows the sources, or else its content."""
-    kinds = {file: str(code_kind(file)) for file in code_files(folder)}
-    if headers_are_c:
-        return kinds
-    headers = [file for file in kinds if file.suffix.lower() == ".h"]
-    only_cpp = CPP in kinds.values() and not any(file.suffix.lower() == ".c" for file in kinds)
-    for file in headers:
-        with suppress(InputError, OSError):  # reading it as C fails again, and is then reported
-            if only_cpp or is_cpp_header(file, read_source(folder / file, "c", file)):
-                kinds[file] = CPP
-    return kinds
+def file_kinds(folder: Path, named: Collection[str | None] = ()) -> dict[Path, str]:
+    """The kind of each file of code in `folder`. A `.h` file follows the languages `named`, or the sources."""
+    files = code_files(folder)
+    around = evident_languages(files)
+    return {file: str(language_of_file(folder / file, named, around) or code_kind(file)) for file in files}
 
 
 def count_kinds(kinds: Iterable[str]) -> str:
-    """Such as `9 TypeScript, 3 javascript`."""
+    """Such as `9 Kotlin, 3 javascript`."""
     return ", ".join(f"{count:,} {kind}" for kind, count in Counter(kinds).most_common())
 
 
@@ -186,7 +179,7 @@ def language_functions(
 
 def folder_language(folder: Path, language: str | None) -> tuple[str, dict[Path, str]]:
     """A language, by default the one that most of the folder's code is in, and each file's kind."""
-    kinds = file_kinds(folder, headers_are_c=language == "c")
+    kinds = file_kinds(folder, [language])
     counts = Counter(kind for kind in kinds.values() if kind in LANGUAGES)
     chosen = language or max(counts, key=counts.__getitem__, default=None)
     if chosen is None or not counts[chosen]:

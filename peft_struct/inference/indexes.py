@@ -5,7 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from peft_struct.data.file_kinds import code_kind
+from peft_struct.analysis import may_be_in
 from peft_struct.data.sources import functions_in, read_source
 from peft_struct.data.summaries import first_sentence
 from peft_struct.errors import InputError
@@ -96,7 +96,7 @@ def _rows_in(data: Path, card: Card, columns: Columns, monitor: Monitor) -> Iter
     notes: list[str] = []
     if not data.exists():
         raise InputError(f"{data}: no such file or folder")
-    if task.summarizes and data.is_file() and code_kind(data) == (language := str(task.source_language)):
+    if task.summarizes and data.is_file() and may_be_in(data, language := str(task.source_language)):
         name = (data.resolve() if ".." in data.parts else data).as_posix()
         found = [
             Example(each.code, summary, origin=printable(f"{name}:{each.line}"))

@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Any, NamedTuple
 
-from peft_struct.analysis import MAX_SOURCE_BYTES, grammar_of, has_errors
-from peft_struct.data.file_kinds import CPP, code_kind, is_cpp_header
+from peft_struct.analysis import MAX_SOURCE_BYTES, grammar_of, has_errors, language_of_file
+from peft_struct.data.file_kinds import code_kind
 from peft_struct.data.functions import SourceFunction, find_functions
 from peft_struct.data.lines import byte_lines, decode_lines, open_bytes
 from peft_struct.data.scoped_functions import ScopedFunction, find_scoped_functions
@@ -230,13 +230,19 @@ def _from_stream(stream: IO[bytes], name: str, request: _Request) -> Iterator[In
             raise InputError(str(error).replace(str(file.path), name)) from None
 
 
+def _named(request: _Request) -> list[str | None]:
+    """What a `.h` file follows. C++ reads a header of C, but a task in C gets one of C++ only if asked to."""
+    language = request.task.source_language
+    return [language] if language and (request.read_as == "source" or grammar_of(language).borrowed) else []
+
+
 def _from_folder(folder: Path, request: _Request, notes: list[str]) -> Iterable[Input]:
     task, language = request.task, request.task.source_language
     if language is None:
         raise InputError(f"{folder}: the inputs of {task.name} are not code, so pass a file, not a folder")
     if request.read_as == "lines":
         raise InputError(f"{folder}: --read-as lines takes a file, not a folder")
-    kinds = file_kinds(folder, request.read_as == "source")
+    kinds = file_kinds(folder, _named(request))
     found = folder_functions(
         folder, kinds, language, notes, Monitor(quiet=True), find=_FINDERS[task.behaviour.locates]
     )
@@ -265,7 +271,7 @@ def _from_path(path: Path, request: _Request, notes: list[str]) -> Iterator[Inpu
     elif (kind := code_kind(path)) is None:
         yield from _from_unknown(file, language)
     else:
-        kind = CPP if kind == "c" and is_cpp_header(path, file.code(kind)) else kind
+        kind = language_of_file(path, _named(request)) or kind
         if kind != language:
             raise InputError(
                 f"{path}: a {kind} file, but the inputs of {task.name} are {language or 'text'}; "

@@ -21,12 +21,17 @@ DEPTH = sys.getrecursionlimit() + 100
         ("go", "x := 1\n", "for y { _ = T{{ func() {\n", "g(x)\n", "} }} }\n"),
         ("javascript", "let x = 1; let ", "[", "y = x", "]"),
         ("php", "$x = 1; return ", "$y && !(", "$x", ")"),
+        ("typescript", "let x = 1; ", "(", "x", " as T)!"),
+        ("cpp", "int x = 1; auto f = ", "[=] { return ", "x", "; }"),
+        ("cpp", "int x = 1;", "namespace n { struct S { void f() { g(); } };", "int y = x;", "}"),
+        ("rust", "let x = 1;", "'a: loop { if let Some(_) = g() {", "g(x);", "} }"),
+        ("rust", "let x = 1; let _ = ", "vec![", "x", "]"),
         ("ruby", "x = 1\n", "y.each do\n", "x\n", "end\n"),
     ],
     ids=lambda value: value.strip()[:12],
 )
 def test_nesting_deeper_than_pythons_stack(language, start, opening, core, closing):
-    end = {"javascript": " = z;", "php": ";"}.get(language, "")
+    end = {"javascript": " = z;", "php": ";", "cpp": ";", "rust": ";"}.get(language, "")
     tree = parse(start + opening * DEPTH + core + closing * DEPTH + end, language)
     assert not tree.partial
     assert [tree.text(use).lstrip("$") for _, use in analyze(tree).data_flow] == ["x"]

@@ -26,6 +26,16 @@ BARE = [
     ("javascript", "if (a) { f(a) }", "if_statement"),
     ("php", "function f($a) { return $a; }", "function_definition"),
     ("php", "private function f($a) { return '<?php ' . $a; }", "method_declaration"),
+    ("typescript", "function f<T>(a: T): T { return <T>a }", "function_declaration"),
+    ("typescript", "function F(a: T) { return <b>{a}</b> }", "function_declaration"),
+    ("typescript", "private f(a: T): T { return a }", "method_definition"),
+    ("typescript", "constructor(private a: T) { }", "method_definition"),
+    ("typescript", "f = (a: T): T => { using b = a; return a && b!.c }", "expression_statement"),
+    ("cpp", "int A::f(int a) const { T b(a); return b.*a; }", "function_definition"),
+    ("cpp", "explicit A(int a) : a(a) { }", "function_definition"),
+    ("cpp", "friend int f(A a) { return 1; }", "friend_declaration"),
+    ("cpp", "template <class T> API T f(T a = {}) { return a; }", "template_declaration"),
+    ("rust", 'pub fn f(&self, a: u8) { assert!(matches!(a, 1 | 2,), "{a:?}"); vec!(a; 2) }', "function_item"),
     ("ruby", "def f(a)\n      a\n    end", "method"),
 ]
 
@@ -120,6 +130,7 @@ def test_empty_source_is_a_lone_root(language, code):
 def test_languages_as_people_write_them():
     assert {resolve_language(name) for name in ("C#", "csharp", " cs ", "c_sharp")} == {"c_sharp"}
     assert [resolve_language(name) for name in ("Py", "JS", "golang")] == ["python", "javascript", "go"]
+    assert [resolve_language(name) for name in ("TSX", "C++", "rs")] == ["typescript", "cpp", "rust"]
     assert [language_of(path) for path in ("a/b.PY", Path("é x.h"), "a.txt", "py")] == [
         "python",
         "c",
@@ -131,7 +142,7 @@ def test_languages_as_people_write_them():
 @pytest.mark.parametrize(
     ("code", "language", "message"),
     [
-        ("x", "rust", "unknown language 'rust'; choose from python, java"),
+        ("x", "cobol", "unknown language 'cobol'; choose from python, java"),
         (b"x", "python", "must be a string, not bytes"),
         ("x\n\udc80", "python", "line 2 holds a lone surrogate"),
     ],
@@ -146,7 +157,7 @@ def test_the_collector_is_left_as_it_was(enabled):
     (gc.enable if enabled else gc.disable)()
     try:
         with pytest.raises(InputError):
-            parse("x", "rust")
+            parse("x", "cobol")
         assert gc.isenabled() == enabled
     finally:
         gc.enable()

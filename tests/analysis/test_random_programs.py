@@ -42,7 +42,17 @@ SYNTAX = {
     "ruby": WORDS | {"function": "def f(x)", "if": "if g()", "else": "else", "while": "while g()"}
     | {"do": "begin", "do end": "end while g()", "continue": "next", "end": "end"}
     | {"try": "begin", "catch": "rescue E", "finally": "ensure"},
+    "cpp": BRACES | {"try": "try {", "catch": "} catch (E &e) {", "throw": "throw g();"},
+    "rust": {form: text for form, text in BRACES.items() if form not in ("do", "switch")}
+    | {"function": "fn f(mut x: u8) {", "if": "if let Some(y) = g() {", "while": "while g() {"}
+    | {"use": 'println!("{x}");', "throw": "panic!();"}
+    | {"label": "'l@:", "break to": "break 'l@;", "continue to": "continue 'l@;"},
 }  # fmt: skip
+SYNTAX["typescript"] = SYNTAX["javascript"] | {
+    "function": "function f<T>(x: T): void {",
+    "set": "(x as any) = g<T>();",
+    "use": "g(x!);",
+}
 
 
 @dataclass
@@ -97,6 +107,8 @@ class Writer:
             "while": ["while"],
             "do": ["do"],
         }.get(form, [])
+        if form == "try" and "finally" not in self.syntax:
+            clauses = ["try", "catch"]
         for clause in clauses:
             if clause != form:
                 self.write(clause.split()[0], depth, clause[-1])

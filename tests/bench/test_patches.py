@@ -51,9 +51,25 @@ SOURCES = {
         "a.rb",
         "def one\n  1\nend\nclass A\n  private def two; 0 end\n\n  # Known.\n  def known; 0 end\nend",
     ),
+    "typescript": (
+        "a.ts",
+        "export function one(x: A): A;\nexport function one(x: any) { return x }\n"
+        "class B {\n  @cached()\n  two(): void {}\n  three = () => 3;\n"
+        "  /** Known. */\n  @cached()\n  known(): void {}\n}",
+    ),
+    "cpp": (
+        "a.cpp",
+        "template <class T>\nT one(T x) { return x; }\nstruct A {\n  A() : n(0) {}\n"
+        "  friend void two(A) {}\n};\n/// Known.\nvoid known() {}",
+    ),
+    "rust": (
+        "a.rs",
+        "//! The module.\n#[inline]\n#[must_use] pub fn one() -> u8 { 1 }\nimpl A { fn two() {} }\n"
+        "/// Known.\n#[inline]\nfn known() {}",
+    ),
 }
 HOSTILE = 'coding: x */ /* """" \'\'\' \\u002a/ \\N{x} ?> <b> & @deprecated ??/\r\n=end\u2028\x00\x1b é \\'
-TEXTS = ["Returns the value.", HOSTILE, 'Ends with "', "Long " * 40 + 'end."']
+TEXTS = ["Returns the value.", "```` ~~~ " + HOSTILE, 'Ends with "', "Long " * 40 + 'end."']
 
 
 def git(*arguments, given=None):
@@ -112,8 +128,9 @@ def test_any_text_becomes_documentation_and_the_code_stays(language, text):
     if language != "python":
         assert tokens(patched, language) == tokens(code, language)
         assert not any(
-            mark in patched for mark in (" @deprecated",) if language not in ("go", "ruby", "c_sharp")
+            mark in patched for mark in (" @deprecated",) if language not in ("go", "ruby", "c_sharp", "rust")
         )
+        assert language != "rust" or not ("```" in patched or "~~~" in patched)
         assert language != "java" or "\\" not in patched
         return
     tree = ast.parse(patched)

@@ -62,6 +62,42 @@ SUMS = {
     return total
 }
 """,
+    "typescript": """function add(items: number[]) {
+    let total: number = 0; // so far
+    for (const item of items) {
+        if (item > 0) {
+            total += item;
+        } else {
+            log("skipped");
+        }
+    }
+    return total;
+}
+""",
+    "cpp": """int add(Items &items) {
+    int total = 0; // so far
+    for (auto item : items) {
+        if (item > 0) {
+            total += item;
+        } else {
+            log("skipped");
+        }
+    }
+    return total;
+}
+""",
+    "rust": """fn add(items: &[i32]) -> i32 {
+    let mut total: i32 = 0; // so far
+    for item in items {
+        if item > 0 {
+            total += item;
+        } else {
+            log("skipped");
+        }
+    }
+    return total;
+}
+""",
     "javascript": """function add(items) {
     let total = 0; // so far
     for (const item of items) {

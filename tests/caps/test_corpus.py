@@ -248,8 +248,8 @@ def test_other_versions_and_damaged_shards_are_refused(tmp_path):
 def test_code_in_another_language_is_counted_and_may_not_be_most_of_a_folder(tmp_path):
     (tmp_path / "code").mkdir()
     for number in range(12):
-        name = f"m{number}.{'js' if number < 3 else 'ts'}"
+        name = f"m{number}.{'js' if number < 3 else 'kt'}"
         (tmp_path / "code" / name).write_text(f"function f{number}() {{ return {number}; }}")
-    with pytest.raises(InputError, match=r"9 TypeScript, 3 javascript.*--language"):
+    with pytest.raises(InputError, match=r"9 Kotlin, 3 javascript.*--language"):
         build(tmp_path / "code", tmp_path / "corpus")
-    assert skipped(build(tmp_path / "code", tmp_path / "corpus", languages=["js"])) == {"TypeScript file": 9}
+    assert skipped(build(tmp_path / "code", tmp_path / "corpus", languages=["js"])) == {"Kotlin file": 9}

@@ -65,6 +65,30 @@ const add = (a, b) => {
 };
 class A { other() { return 1; } }
 })();""",
+    "typescript": """/** Adds é to b. */
+export function add(a: number, b: number): number;
+export function add(a: any, b: any) {
+  return a + b; // the sum
+}
+abstract class A { abstract none(): void; other() { return 1; } }""",
+    "cpp": """/// Adds é
+/// to b.
+template <typename T>
+T A<T>::add(T a, T b) const {
+    return a + b; // the sum
+}
+struct B { B() = default; int other() { return 1; } };""",
+    "rust": """// A note, which is no documentation.
+/// Adds é
+/// to b.
+#[inline]
+pub fn add(a: u8, b: u8) -> String {
+    format!("{a} + {b}") // the sum
+}
+mod inner {
+    //! About the module.
+    fn other() -> u8 { 1 }
+}""",
     "php": """<?php
 class A {
     /**

@@ -1,9 +1,11 @@
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from peft_struct.data.sources import code_files
+from peft_struct.analysis import language_of_file
+from peft_struct.data.sources import code_files, file_kinds
 from peft_struct.errors import InputError
 from peft_struct.tasks import load_task
 from tests.tasks.files import all_rows, write
@@ -107,10 +109,10 @@ def documented(name):
 
 def test_a_folder_that_is_mostly_another_language_needs_a_choice(tmp_path):
     for number in range(12):
-        write(tmp_path / f"m{number}.{'js' if number < 3 else 'ts'}", documented(f"f{number}"))
-    with pytest.raises(InputError, match=r"9 TypeScript, 3 javascript.*--language"):
+        write(tmp_path / f"m{number}.{'js' if number < 3 else 'kt'}", documented(f"f{number}"))
+    with pytest.raises(InputError, match=r"9 Kotlin, 3 javascript.*--language"):
         load_task(data=tmp_path)
-    assert any("passed over: 9 TypeScript" in note for note in load_task(data=tmp_path, language="js").notes)
+    assert any("passed over: 9 Kotlin" in note for note in load_task(data=tmp_path, language="js").notes)
 
 
 def test_cpp_headers_are_not_taken_for_c(tmp_path):
@@ -118,9 +120,31 @@ def test_cpp_headers_are_not_taken_for_c(tmp_path):
     for number in range(4):
         write(tmp_path / "cpp" / f"{number}.h", "namespace n {\n" + function.format(number) + "}\n")
         write(tmp_path / "c" / f"{number}.h", "/*\nclass of things\n*/\n\n" + function.format(number))
-    with pytest.raises(InputError, match=r"4 C\+\+"):
-        load_task(data=tmp_path / "cpp")
-    assert len(all_rows(load_task(data=tmp_path / "c"))) == 4
+    for language in ("c", "cpp"):
+        data = load_task(data=tmp_path / language)
+        assert (data.task.source_language, len(all_rows(data))) == (language, 4)
+
+
+@pytest.mark.parametrize(
+    ("sources", "named", "plain", "with_class"),
+    [
+        ([], None, "c", "cpp"),
+        (["a.c"], None, "c", "c"),
+        (["a.cc"], None, "cpp", "cpp"),
+        (["a.c", "a.cc"], None, "c", "cpp"),
+        (["a.c"], "cpp", "cpp", "cpp"),
+        (["a.cc"], "c", "c", "c"),
+    ],
+)
+def test_a_header_follows_the_language_named_or_else_the_other_sources(
+    tmp_path, sources, named, plain, with_class
+):
+    headers = {"plain.h": "int f(void);\n", "with_class.h": "class A {};\n"}
+    for name, text in (dict.fromkeys(sources, "") | headers).items():
+        write(tmp_path / name, text)
+    kinds = file_kinds(tmp_path, [named])
+    assert [kinds[Path(name)] for name in headers] == [plain, with_class]
+    assert [language_of_file(tmp_path / name, [named]) for name in headers] == [plain, with_class]
 
 
 def test_a_folder_in_utf_16_says_so(tmp_path):

@@ -153,7 +153,8 @@ def test_real_rows(assets):
         rows[language] += 1
         partial[language] += graph.partial
         flowing[language, graph.partial] += bool(graph.edges["data_flow"])
-    for language in LANGUAGES:
+    assert rows.keys() == set(LANGUAGES) - {"typescript"}  # which no data set at hand has
+    for language in rows:
         assert partial[language] <= rows[language] * (0.3 if language == "c" else 0.05)
         assert flowing[language, False] > rows[language] * 0.5
     # Macros break many C functions, whose graphs must still be of use.

@@ -18,6 +18,9 @@ FUNCTIONS = {
     "javascript": "function f ( a , b ) { let c = a + b ; return c ; }",
     "php": "function f ( $a , $b ) { $c = $a + $b ; return $c ; }",
     "ruby": "def f( a , b )\n  c = a + b\n  return c\nend",
+    "typescript": "function f ( a : number , b : number ) { let c = a + b ; return c ; }",
+    "cpp": "int f ( int a , int & b ) { auto c = a + b ; return c ; }",
+    "rust": "fn f ( a : u8 , b : u8 ) -> u8 { let c = a + b ; return c ; }",
 }
 
 

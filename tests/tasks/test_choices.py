@@ -29,6 +29,9 @@ FILES = {
     "python": "import os\nn = 1\nclass A:\n\tk = 2\n\tdef f(self, a, b):\n\t\tc = len(os.g(b))\n\t\treturn a",
     "ruby": "class A\n  def f(a, b)\n    c = g(b, @n)\n    a\n  end\nend",
     "php": "<?php $n = 1; function f($a, $b) { $c = g($b); return $a; }",
+    "typescript": "enum E {} type T = 1; let n: T; function f(a: T, b: T) { const c = <T>g(b); return a; }",
+    "cpp": "class A { int n; int f(int, int); }; int A::f(int a, int b) { T c(std::abs(b)); return a; }",
+    "rust": 'use p::g; static n: u8 = 1; fn f(a: u8, b: u8) -> u8 { let c = format!("{b}"); return a; }',
 }
 
 

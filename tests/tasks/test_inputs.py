@@ -95,11 +95,11 @@ def test_a_table_is_read_by_the_columns_of_training(tmp_path):
 @pytest.mark.parametrize(
     ("name", "text", "task", "message"),
     [
-        ("a.cpp", "int f()\n{\n  return 1;\n}\n", "defect", r"a C\+\+ file"),
-        ("a.h", "class A {\n  int f() { return 1; }\n};\n", "defect", r"a C\+\+ file"),
-        ("a.ts", "let a = 1;\n", "summarize:javascript", "a TypeScript file"),
+        ("a.cpp", "int f()\n{\n  return 1;\n}\n", "defect", "a cpp file"),
+        ("a.h", "class A {\n  int f() { return 1; }\n};\n", "defect", "a cpp file"),
+        ("a.ts", "let a = 1;\n", "summarize:javascript", "a typescript file"),
         ("a.ipynb", '{"cells": []}', "summarize:python", "a notebook file"),
-        ("a.rs", "fn f() {}\n", "concode", "a Rust file"),
+        ("a.kt", "fun f() {}\n", "concode", "a Kotlin file"),
         ("tool", "#!/usr/bin/env python\nprint(1)\n", "summarize:python", "tool:1: .*--read-as source"),
         ("tool", "import os\nprint(1)\n", "summarize:python", "does not say what it holds"),
         ("a.txt", "int f()\n{\n  return 1;\n}\n", "defect", "a.txt:2: .*--read-as source"),

@@ -17,6 +17,9 @@ FUNCTIONS = {
     "javascript": "function f(a) { let b = g(a); return o.b + b; }",
     "php": "function f($a) { $b = g($a); return $this->b + $b; }",
     "ruby": "def f(a)\n  b = g(a)\n  o.b + b\nend",
+    "typescript": "function f(a: T) { let b = g<T>(a); return o.b + b; }",
+    "cpp": "int A::f(int a) { T b(a); return this->b + b; }",
+    "rust": "fn f(a: T) -> T { let b = g(a); o::b + b }",
 }
 
 
@@ -47,6 +50,35 @@ def test_the_only_possible_swap_is_made(language):
 )
 def test_no_swap_without_another_variable_in_reach(code):
     assert misuse(code, "java") is None
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "expected"),
+    [
+        (
+            "rust",
+            'fn f(a: T, b: T) { print!("{a:?} a"); S { b } }',
+            'fn f(v0: T, b: T) { print!("{v0:?} a"); S { b } }',
+        ),
+        (
+            "typescript",
+            "constructor(private a, b): b is T { let c: typeof b }",
+            "constructor(private a, v0): v0 is T { let v1: typeof v0 }",
+        ),
+        (
+            "javascript",
+            "function f(A, b) { return <b.C><A/></b.C> }",
+            "function f(A, v0) { return <v0.C><A/></v0.C> }",
+        ),
+        (
+            "cpp",
+            "A(int a) : a(a) { g([a] { return sizeof a; }); }",
+            "A(int v0) : a(v0) { g([v0] { return sizeof v0; }); }",
+        ),
+    ],
+)
+def test_a_name_is_replaced_wherever_it_is_written_or_nowhere(language, code, expected):
+    assert renamed(code, language) == expected
 
 
 def test_self_is_never_swapped():

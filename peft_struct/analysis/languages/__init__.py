@@ -4,7 +4,19 @@ from os import PathLike
 from pathlib import PurePath
 
 from peft_struct.analysis.grammar import Grammar
-from peft_struct.analysis.languages import c, c_sharp, cpp, go, java, javascript, php, python, ruby, rust, typescript
+from peft_struct.analysis.languages import (
+    c,
+    c_sharp,
+    cpp,
+    go,
+    java,
+    javascript,
+    php,
+    python,
+    ruby,
+    rust,
+    typescript,
+)
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Rules

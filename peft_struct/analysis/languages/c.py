@@ -12,12 +12,12 @@ from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.mends import c as mends
-from peft_struct.analysis.variable_types import written_in
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Rules, Step, Steps, by_kind, words
 from peft_struct.analysis.scopes import Role, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.variable_types import written_in
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
@@ -86,7 +86,11 @@ def declaration(w: Walker, node: int, role: Role = Role.DEFINE, given: Value | N
             storage.add(tree.text(part))
         elif tree.fields[part] == "declarator":
             # In a condition, a field or a parameter of C++, the value stands beside its declarator.
-            source = following if following != node and tree.fields[following] in ("value", "default_value") else None
+            source = (
+                following
+                if following != node and tree.fields[following] in ("value", "default_value")
+                else None
+            )
             yield _declarator(w, node, part, source, storage, role, given)
         elif tree.children(part) and (tree.fields[part] == "type" or kinds[part] == "type_qualifier"):
             yield part
@@ -264,10 +268,16 @@ def _never_return(w: Walker) -> frozenset[str]:
             node = max(0, bisect_right(tree.starts, mark.start()) - 1)
             if mark.end() > tree.ends[node] or tree.children(node):
                 continue
-            while node > 0 and tree.kinds[node] not in ("declaration", "function_definition", "compound_statement"):
+            while node > 0 and tree.kinds[node] not in (
+                "declaration",
+                "function_definition",
+                "compound_statement",
+            ):
                 node = tree.parents[node]
             chain = declarators(tree, tree.child(node, "declarator"))
-            names.update(tree.text(leaf) for leaf in chain[-1:] if not _NO_RETURN.search(tree.text(leaf).encode()))
+            names.update(
+                tree.text(leaf) for leaf in chain[-1:] if not _NO_RETURN.search(tree.text(leaf).encode())
+            )
         w.notes["never return"] = _NEVER_RETURN | names
     return w.notes["never return"]
 
@@ -310,7 +320,9 @@ def _guarded(w: Walker, node: int) -> Steps:
         yield tree.child(node, "body")
         flow.enter(flow.results.pop())
 
-    return exceptions.attempt(w, node, body(), tree.find_all(node, "seh_except_clause"), tree.find(node, "seh_finally_clause"))
+    return exceptions.attempt(
+        w, node, body(), tree.find_all(node, "seh_except_clause"), tree.find(node, "seh_finally_clause")
+    )
 
 
 def _number(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str | None:
@@ -357,7 +369,9 @@ RULES = Rules(
             "sizeof_expression alignof_expression typeof_specifier alignas_qualifier": unevaluated,
             "generic_expression": _generic,
             "seh_try_statement": _guarded,
-            "seh_leave_statement": lambda w, node: w.flow.jump(w.flow.results[-1] if w.flow.results else None),
+            "seh_leave_statement": lambda w, node: w.flow.jump(
+                w.flow.results[-1] if w.flow.results else None
+            ),
             "type_identifier": variables.if_declared,
             "assignment_expression": variables.assignment,
             "update_expression": variables.update,

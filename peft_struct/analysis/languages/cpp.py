@@ -16,7 +16,6 @@ from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.rules import Definer, Step, Steps, by_kind, words
 from peft_struct.analysis.scopes import Role, Scope, ScopeKind, Value, Variable, Window
 from peft_struct.analysis.syntax import SyntaxTree
-from peft_struct.analysis.variable_types import written_in
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
@@ -39,7 +38,20 @@ def _is_cpp(header: str) -> bool:
 GRAMMAR = replace(
     c.GRAMMAR,
     load=tree_sitter_cpp.language,
-    extensions=(".cpp", ".cc", ".cxx", ".c++", ".hpp", ".hh", ".hxx", ".h++", ".ipp", ".tpp", ".cppm", ".ixx"),
+    extensions=(
+        ".cpp",
+        ".cc",
+        ".cxx",
+        ".c++",
+        ".hpp",
+        ".hh",
+        ".hxx",
+        ".h++",
+        ".ipp",
+        ".tpp",
+        ".cppm",
+        ".ixx",
+    ),
     borrowed=Borrowed(".h", _is_cpp),
     aliases=("c++", "cxx", "cc", "cplusplus"),
     identifiers=c.GRAMMAR.identifiers | {"namespace_identifier"},
@@ -227,8 +239,14 @@ def _function(w: Walker, node: int) -> Steps:
 def _initialisers(w: Walker, node: int) -> Steps:
     """A constructor's list. Fields are initialised in the order of their declarations."""
     tree, owner = w.tree, w.scope.owner
-    order = {name: place for place, name in enumerate(owner.names)} if tree.kinds[owner.node] in _CLASSES.split() else {}
-    for part in sorted(tree.parts(node), key=lambda part: order.get(tree.spelling(tree.find(part, "field_identifier")), -1)):
+    order = (
+        {name: place for place, name in enumerate(owner.names)}
+        if tree.kinds[owner.node] in _CLASSES.split()
+        else {}
+    )
+    for part in sorted(
+        tree.parts(node), key=lambda part: order.get(tree.spelling(tree.find(part, "field_identifier")), -1)
+    ):
         value = yield from w.reading(tree.find_all(part, "argument_list", "initializer_list"))
         leaf = tree.find(part, "field_identifier")
         # Any other name is that of a class. Where the fields are declared elsewhere, its capital tells.
@@ -259,7 +277,9 @@ def _lambda(w: Walker, node: int) -> Steps:
     with w.function(node) as closure:
         closure.copies = copies if by_default or any(copied.values()) else None
         for name, value in own:
-            yield w.bind(name, value, lambda w, leaf, value: w.declare(leaf, value, start=tree.ends[captures or leaf]))
+            yield w.bind(
+                name, value, lambda w, leaf, value: w.declare(leaf, value, start=tree.ends[captures or leaf])
+            )
         yield c.parameters(w, tree.child(node, "declarator"))
         yield c.statements(w, tree.child(node, "body"))
 
@@ -279,7 +299,11 @@ def _outputs(w: Walker) -> dict[str, set[int]]:
 
 def _is_assignable(tree: SyntaxTree, parameter: int) -> bool:
     reference = tree.find(parameter, "reference_declarator", "abstract_reference_declarator")
-    return reference is not None and tree.operator(reference) == "&" and tree.find(parameter, "type_qualifier") is None
+    return (
+        reference is not None
+        and tree.operator(reference) == "&"
+        and tree.find(parameter, "type_qualifier") is None
+    )
 
 
 def _call(w: Walker, node: int) -> Steps:
@@ -306,7 +330,11 @@ def _tie(w: Walker, node: int, value: Value, define: Definer) -> Step:
 def _binary(w: Walker, node: int) -> Steps:
     """`cin >> a >> b` assigns, unless the input fails."""
     tree, stream, targets = w.tree, node, []
-    while tree.kinds[stream] == "binary_expression" and tree.operator(stream) == ">>" and len(parts := tree.parts(stream)) == 2:
+    while (
+        tree.kinds[stream] == "binary_expression"
+        and tree.operator(stream) == ">>"
+        and len(parts := tree.parts(stream)) == 2
+    ):
         stream = parts[0]
         targets.append(parts[1])
     if not targets:
@@ -319,8 +347,14 @@ def _is_input(w: Walker, node: int) -> bool:
     if "streams" not in w.notes:
         tree = w.tree
         types = (each for each, role in enumerate(tree.fields) if role == "type")
-        declared = (each for each in types if _INPUT_STREAM.fullmatch(tree.source, tree.starts[each], tree.ends[each]))
-        chains = (c.declarators(tree, each) for kind in declared for each in tree.parts(tree.parents[kind], "declarator"))
+        declared = (
+            each for each in types if _INPUT_STREAM.fullmatch(tree.source, tree.starts[each], tree.ends[each])
+        )
+        chains = (
+            c.declarators(tree, each)
+            for kind in declared
+            for each in tree.parts(tree.parents[kind], "declarator")
+        )
         w.notes["streams"] = {"cin", "wcin", *(tree.text(chain[-1]) for chain in chains)}
     return name in w.notes["streams"]
 
@@ -443,10 +477,18 @@ def _name(tree: SyntaxTree, node: int) -> str:
 
 
 def _is_static(tree: SyntaxTree, declaration: int) -> bool:
-    return "static" in map(tree.text, tree.find_all(_function_in(tree, declaration), "storage_class_specifier"))
+    return "static" in map(
+        tree.text, tree.find_all(_function_in(tree, declaration), "storage_class_specifier")
+    )
 
 
-OUTLINE = replace(c.OUTLINE, definition=_definition, name=_name, directives=("clang-format", "cppcheck-"))
+OUTLINE = replace(
+    c.OUTLINE,
+    functions=frozenset(),
+    definition=_definition,
+    name=_name,
+    directives=("clang-format", "cppcheck-"),
+)
 NAMING = Naming(
     unrenamable_under=words("qualified_identifier"), members=words("field_declaration"), is_static=_is_static
 )

@@ -185,7 +185,10 @@ def _skippable(w: Walker) -> set[int]:
             link = tree.parents[mark]
             while link not in found:
                 found.add(link)
-                if tree.fields[link] in ("object", "function") or tree.kinds[link - 1] == "non_null_expression":
+                if (
+                    tree.fields[link] in ("object", "function")
+                    or tree.kinds[link - 1] == "non_null_expression"
+                ):
                     link = tree.parents[link]
     return w.notes["skippable"]
 
@@ -347,7 +350,9 @@ RULES = Rules(
 )
 
 _FUNCTION_VALUES = words("arrow_function function_expression generator_function")
-_ASSIGNMENTS = words("variable_declarator assignment_expression pair field_definition public_field_definition")
+_ASSIGNMENTS = words(
+    "variable_declarator assignment_expression pair field_definition public_field_definition"
+)
 
 
 def _definition(tree: SyntaxTree, node: int) -> int | None:

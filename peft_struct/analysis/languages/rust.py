@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from itertools import takewhile
 
 import tree_sitter_rust
@@ -14,7 +13,17 @@ from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.mends import rust as mends
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
-from peft_struct.analysis.rules import Definer, Handler, Rules, Step, Steps, TargetHandler, TypeReader, by_kind, words
+from peft_struct.analysis.rules import (
+    Definer,
+    Handler,
+    Rules,
+    Step,
+    Steps,
+    TargetHandler,
+    TypeReader,
+    by_kind,
+    words,
+)
 from peft_struct.analysis.scopes import END, UNKNOWN, Role, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import written_in
@@ -38,7 +47,9 @@ _ATTRIBUTES = words("attribute_item inner_attribute_item")
 _NEVER_RETURN = words("panic unreachable todo unimplemented bail")
 _EXITS = re.compile(r"(?:\w+::)*(?:process::(?:exit|abort)|unreachable_unchecked|resume_unwind)")
 # The tokens of these are not code that runs where they stand.
-_QUOTING = words("cfg concat env option_env stringify include include_str include_bytes macro_rules offset_of")
+_QUOTING = words(
+    "cfg concat env option_env stringify include include_str include_bytes macro_rules offset_of"
+)
 _NUMBER_TYPE = re.compile(r"(?:[iu](?:8|16|32|64|128|size)|f32|f64)\Z")
 
 
@@ -112,7 +123,9 @@ def _statements(w: Walker, node: int) -> Steps:
     """Constants and statics hold throughout their block, so they come first."""
     kinds = w.tree.kinds
     parts = [part for part in w.tree.parts(node) if kinds[part] not in _ATTRIBUTES and kinds[part] != "label"]
-    return branches.statements(w, sorted(parts, key=lambda part: kinds[part] not in ("const_item", "static_item")))
+    return branches.statements(
+        w, sorted(parts, key=lambda part: kinds[part] not in ("const_item", "static_item"))
+    )
 
 
 def _labelled(handler: Handler) -> Handler:
@@ -403,7 +416,12 @@ VOCABULARY = Vocabulary(
         match mod move mut pub ref return self static struct super trait true type unsafe use where while"""
     ),
     literals=grouped(
-        {"int": "integer_literal", "float": "float_literal", "bool": "boolean_literal", "char": "char_literal"}
+        {
+            "int": "integer_literal",
+            "float": "float_literal",
+            "bool": "boolean_literal",
+            "char": "char_literal",
+        }
     ),
     punctuation=words("=> ->"),
     bracketing=words("type_parameters closure_parameters macro_invocation"),

@@ -54,7 +54,10 @@ def _type(w: Walker, node: int) -> None:
         holder = tree.parents[leaf]
         while tree.kinds[holder] in ("member_expression", "subscript_expression", "instantiation_expression"):
             holder = tree.parents[holder]
-        if tree.kinds[holder] in ("type_query", "type_predicate", "asserts") and tree.text(leaf) not in parameters:
+        if (
+            tree.kinds[holder] in ("type_query", "type_predicate", "asserts")
+            and tree.text(leaf) not in parameters
+        ):
             w.mention(leaf)
 
 
@@ -174,7 +177,9 @@ RULES = replace(
                 "import_statement": _imports,
                 "import_alias": _alias,
                 "export_specifier": _export_specifier,
-                "export_statement": lambda w, node: None if w.tree.find(node, "namespace") else w.tree.parts(node),
+                "export_statement": lambda w, node: (
+                    None if w.tree.find(node, "namespace") else w.tree.parts(node)
+                ),
             }
         ),
     },
@@ -192,16 +197,22 @@ def _preamble(tree: SyntaxTree, node: int) -> list[int]:
 
     def belongs(sibling: int) -> bool:
         inner = tree.child(sibling, "declaration") or sibling
-        is_overload = tree.kinds[inner] in _SIGNATURES.split() and tree.spelling(tree.child(inner, "name")) == name
+        is_overload = (
+            tree.kinds[inner] in _SIGNATURES.split() and tree.spelling(tree.child(inner, "name")) == name
+        )
         return is_overload or tree.kinds[sibling] == "decorator"
 
     outer = tree.parents[node] if tree.kinds[tree.parents[node]] == "export_statement" else node
-    return sorted(takewhile(belongs, (each for each in tree.earlier_siblings(outer) if tree.kinds[each] != ";")))
+    return sorted(
+        takewhile(belongs, (each for each in tree.earlier_siblings(outer) if tree.kinds[each] != ";"))
+    )
 
 
 def _is_property(tree: SyntaxTree, leaf: int) -> bool:
     """Whether it is a parameter that also declares a member: `constructor(private x)`."""
-    return tree.find(tree.parents[leaf], "accessibility_modifier", "override_modifier", "readonly") is not None
+    return (
+        tree.find(tree.parents[leaf], "accessibility_modifier", "override_modifier", "readonly") is not None
+    )
 
 
 OUTLINE = replace(javascript.OUTLINE, preamble=_preamble)

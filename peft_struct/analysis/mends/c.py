@@ -8,7 +8,18 @@ from itertools import islice
 from tree_sitter import Node
 
 from peft_struct.analysis.patches import (
-    Change, Fix, Patch, append, enclose, errors, touches, hide, insert, matching, read_as, token_at,
+    Change,
+    Fix,
+    Patch,
+    append,
+    enclose,
+    errors,
+    hide,
+    insert,
+    matching,
+    read_as,
+    token_at,
+    touches,
 )
 
 _NOT_CODE = re.compile(
@@ -16,15 +27,29 @@ _NOT_CODE = re.compile(
     | '(?:[^'\\\n]|\\.[^'\n]{0,8})' | \#[ \t]*(?:define|pragma|include|error)\b(?:[^\n\\]|\\\r?.)*+"""
 )
 BRACKETS = rb"\((?:[^(){};]|\((?:[^(){};]|\([^(){};]*+\))*+\))*+\)"
-_KEYWORD = rb"(?:return|else|case|goto|do|sizeof|new|delete|throw|co_\w+|typedef|struct|union|enum|class|operator)\b"
+_KEYWORD = (
+    rb"(?:return|else|case|goto|do|sizeof|new|delete|throw|co_\w+|typedef|struct|union|enum|class|operator)\b"
+)
 _PRIMITIVE = rb"(?:void|char|short|int|long|float|double|signed|unsigned|bool)\b"
 _MACRO = rb"\b(?:[A-Z_][A-Z\d_]{2,}|__\w+)\b"
-_NOT_A_MACRO = rb"(?!__(?:attribute|declspec|asm|extension|inline|restrict|int\d|typeof|thread|try|except|finally))"
+_NOT_A_MACRO = (
+    rb"(?!__(?:attribute|declspec|asm|extension|inline|restrict|int\d|typeof|thread|try|except|finally))"
+)
 ATTRIBUTE_MACRO = _NOT_A_MACRO + _MACRO + rb"(?:\s*" + BRACKETS + rb")?"
 """Such as `API` and `NONNULL(1)`."""
-_SPECIFIER = rb"(?:static|extern|inline|virtual|explicit|constexpr|const|struct|union|enum|typedef|template)\b"
+_SPECIFIER = (
+    rb"(?:static|extern|inline|virtual|explicit|constexpr|const|struct|union|enum|typedef|template)\b"
+)
 # A type and then a name, so that a word before them can be no type.
-_DECLARED = rb"(?:" + _SPECIFIER + b"|" + _PRIMITIVE + rb"|(?!" + _KEYWORD + rb")\w[\w:]*+(?:<[^;{}()]{0,200}>)?[\s*&]++[\w(~])"
+_DECLARED = (
+    rb"(?:"
+    + _SPECIFIER
+    + b"|"
+    + _PRIMITIVE
+    + rb"|(?!"
+    + _KEYWORD
+    + rb")\w[\w:]*+(?:<[^;{}()]{0,200}>)?[\s*&]++[\w(~])"
+)
 
 _SHARED: dict[bytes, Change] = {
     rb"\w\s*(:)\s*\}": append(b";"),
@@ -35,9 +60,24 @@ _SHARED: dict[bytes, Change] = {
     rb'"\s*+(' + _MACRO + rb')(?=\s*+[",);])': hide,
     rb"\(\s*+(" + _MACRO + rb")\s*+\*\s*+\w++\s*+\)\s*+\(": hide,
     # Macros that stand for attributes: before a declaration, between its type and name, and after it.
-    rb"(?:[;{}:>\n]|\A|\b(?:static|extern|inline|virtual))\s*+(" + ATTRIBUTE_MACRO + rb")(?=\s++" + _DECLARED + b")": read_as(b"const"),
-    rb"(?:\b(?:static|extern|inline)\s++)(?!" + _SPECIFIER + b"|" + _PRIMITIVE + rb")(\w++)(?=\s++" + _DECLARED + b")": read_as(b"const"),
-    rb"(?:\b" + _PRIMITIVE + rb"|\*)\s*+(" + _NOT_A_MACRO + _MACRO + rb")(?=\s++\**+\s*+\w++\s*+[(,;)=])": hide,
+    rb"(?:[;{}:>\n]|\A|\b(?:static|extern|inline|virtual))\s*+("
+    + ATTRIBUTE_MACRO
+    + rb")(?=\s++"
+    + _DECLARED
+    + b")": read_as(b"const"),
+    rb"(?:\b(?:static|extern|inline)\s++)(?!"
+    + _SPECIFIER
+    + b"|"
+    + _PRIMITIVE
+    + rb")(\w++)(?=\s++"
+    + _DECLARED
+    + b")": read_as(b"const"),
+    rb"(?:\b"
+    + _PRIMITIVE
+    + rb"|\*)\s*+("
+    + _NOT_A_MACRO
+    + _MACRO
+    + rb")(?=\s++\**+\s*+\w++\s*+[(,;)=])": hide,
     rb"(?:\)|\bconst|\bnoexcept)\s*+(" + ATTRIBUTE_MACRO + rb")(?=\s*+[{;:])": lambda text, start, end: (
         hide(text, start, end) if _follows_declarator(text, start) else []
     ),
@@ -48,7 +88,9 @@ _ONLY_IN_C: dict[bytes, Change] = {
     rb"\(\s*+(static|register|constexpr|thread_local)\b[^(){};]*+\)\s*+\{": hide,
 }
 _TYPE_ARGUMENT = re.compile(
-    rb"[(,]\s*+((?:const\s++)?(?:(?:struct|union|enum)\s++\w++[\s*]*|(?:" + _PRIMITIVE + rb"[\s*]*)++|\w++\s*+\*[\s*]*))(?=[,)])"
+    rb"[(,]\s*+((?:const\s++)?(?:(?:struct|union|enum)\s++\w++[\s*]*|(?:"
+    + _PRIMITIVE
+    + rb"[\s*]*)++|\w++\s*+\*[\s*]*))(?=[,)])"
 )
 _TYPE_OF = re.compile(rb"(?:typeof(?:_unqual)?(?:__)?|_Atomic|_BitInt)\s*+" + BRACKETS)
 _TYPEDEF = re.compile(rb"typedef\b|using\s++(\w++)\s*+=")
@@ -58,7 +100,14 @@ _STATEMENT = re.compile(
     rb"|\s*+(?P<operator>\*|&&?)[\s*]*+\w++\s*+[;(])"
 )
 _NO_CAST = re.compile(rb"\(\s*+(\w++)\s*+\)\s*+&&")
-_SCOPES = ("compound_statement", "function_definition", "for_statement", "for_range_loop", "translation_unit", "field_declaration_list")
+_SCOPES = (
+    "compound_statement",
+    "function_definition",
+    "for_statement",
+    "for_range_loop",
+    "translation_unit",
+    "field_declaration_list",
+)
 _WORD = re.compile(rb"\w")
 _STATEMENT_END = re.compile(rb"[;{}]")
 _LOOK_BACK, _MOST_LOOKS, _LONGEST_HEAD = 20_000, 8, 1000
@@ -83,7 +132,14 @@ def _follows_declarator(code: bytes, position: int) -> bool:
 
 def linkage(root: Node, text: bytes) -> Iterator[Fix]:
     """A header's `extern "C" {` and its `}` each have an `#if` of their own."""
-    return matching(code_only(text), {rb'__cplusplus\)?\s*+(extern\s*+"++\s*+\{|\};?)\s*+#\s*+endif': lambda code, start, end: hide(text, start, end)})
+    return matching(
+        code_only(text),
+        {
+            rb'__cplusplus\)?\s*+(extern\s*+"++\s*+\{|\};?)\s*+#\s*+endif': lambda code, start, end: hide(
+                text, start, end
+            )
+        },
+    )
 
 
 def shared_repairs(root: Node, text: bytes) -> Iterator[Fix]:
@@ -126,7 +182,10 @@ def corrections(root: Node, text: bytes) -> Iterator[Fix]:
     code = code_only(text)
     yield from types_of(root, text)
     for match in _NO_CAST.finditer(code):
-        if token_at(root, match.start(1)).type == "type_identifier" and _parent(token_at(root, match.start())) == "cast_expression":
+        if (
+            token_at(root, match.start(1)).type == "type_identifier"
+            and _parent(token_at(root, match.start())) == "cast_expression"
+        ):
             yield enclose(*match.span(1))
     types = None
     for match in _STATEMENT.finditer(code):
@@ -203,9 +262,14 @@ def is_variable(root: Node, code: bytes, name: bytes, position: int) -> bool:
     for found in islice(_earlier(code, name, position), _MOST_LOOKS):
         token = token_at(root, found)
         holder = token.parent or root
-        if token.type in ("type_identifier", "primitive_type") and b"&" not in code[token.end_byte : token.end_byte + 2]:
+        if (
+            token.type in ("type_identifier", "primitive_type")
+            and b"&" not in code[token.end_byte : token.end_byte + 2]
+        ):
             break
-        declares = token in holder.children_by_field_name("declarator") or holder.type == "reference_declarator"
+        declares = (
+            token in holder.children_by_field_name("declarator") or holder.type == "reference_declarator"
+        )
         if declares and holder.type != "function_declarator":
             while holder.parent and holder.type not in _SCOPES:
                 holder = holder.parent

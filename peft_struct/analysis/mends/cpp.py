@@ -7,7 +7,16 @@ from tree_sitter import Node
 
 from peft_struct.analysis.mends import c
 from peft_struct.analysis.patches import (
-    Change, Fix, Patch, append, enclose, hide, insert, matching, read_as, token_at,
+    Change,
+    Fix,
+    Patch,
+    append,
+    enclose,
+    hide,
+    insert,
+    matching,
+    read_as,
+    token_at,
 )
 
 
@@ -18,7 +27,8 @@ def _as_braces(text: bytes, start: int, end: int) -> Fix:
 
 _REJECTED: dict[bytes, Change] = {
     rb"\bif\s*+((?:!\s*+|not\s++)?consteval)\b": lambda text, start, end: [
-        *enclose(start, end), *read_as(b"true")(text, start, end)
+        *enclose(start, end),
+        *read_as(b"true")(text, start, end),
     ],
     rb"\(\s*+(this)\s++\w": read_as(b"const"),
     rb"\b(export)\s++(?!module\b|import\b)[\w{]": hide,
@@ -32,22 +42,34 @@ _REJECTED: dict[bytes, Change] = {
     rb"\b(?:public|protected|private)\s++(slots|Q_SLOTS)\s*+:": hide,
     rb"\bnew\s[\w\s:<>,]{1,200}?(\*[\s*]*+)\[": hide,
     rb"\bnew\s++(const)\b": hide,
-    rb"\(\s*+(\w++\s*+=(?!=)(?:[^(){},;]|" + c.BRACKETS + rb")++),": lambda text, start, end: enclose(start, end),
+    rb"\(\s*+(\w++\s*+=(?!=)(?:[^(){},;]|" + c.BRACKETS + rb")++),": lambda text, start, end: enclose(
+        start, end
+    ),
     rb"\n(" + c.ATTRIBUTE_MACRO + rb")(?<=\))(?=[ \t\r]*+\n\s*+[^\s{:;])": append(b";"),
     rb"[;{}]\s*+(?!return\b)\w[\w\s:<>,]{0,200}+[*&][\s*]*+\w++\s*+(" + c.BRACKETS + rb")\s*+;": _as_braces,
     # A macro after a member's name, as in `int n GUARDED_BY(lock);`
     rb"[\w>*&]\s++(?!return\b|else\b)[a-z_]\w*+\s++(" + c.ATTRIBUTE_MACRO + rb")(?<=\))\s*+[;={]": hide,
 }
 _MISREAD: dict[bytes, Change] = {
-    rb"(?:class|struct)\s++(" + c.ATTRIBUTE_MACRO + rb")\s++(?!final\b)[A-Za-z_][\w:]*+\s*+(?:final\s*+)?(?::|\{(?=[^{};]*+;|\s*+\w++\s*+:))": hide,
+    rb"(?:class|struct)\s++("
+    + c.ATTRIBUTE_MACRO
+    + rb")\s++(?!final\b)[A-Za-z_][\w:]*+\s*+(?:final\s*+)?(?::|\{(?=[^{};]*+;|\s*+\w++\s*+:))": hide,
     rb"(\.\*)(?<!\d\.\*)\s*+[A-Za-z_(]": lambda text, start, end: [Patch(start, end, b"%")],
 }
 _MEMBER_POINTER = {rb"[(\s]((?:\w++(?:<[\w\s,]*+>)?::)++)\*": hide}
-_MODULE = re.compile(rb"(?m)^(?:export[ \t]++)?(?:module|import)\b[ \t]*+(?:[\w.:]*+|<[\w./]++>|\"++)[ \t]*+;")
+_MODULE = re.compile(
+    rb"(?m)^(?:export[ \t]++)?(?:module|import)\b[ \t]*+(?:[\w.:]*+|<[\w./]++>|\"++)[ \t]*+;"
+)
 _OPENING = re.compile(rb"(?<=[\w>,])[\s*&]++(?:\w++|\[[\w\s,]++\])\s*+(\()(?!\s*+\))")
 _COMPARISON = re.compile(rb"<(?=[^;{}<>]{0,200}?(?:&&|\|\||,)[^;{}<>]{0,200}+>\s*+\()")
 _BLOCKS = ("compound_statement", "case_statement", "labeled_statement", "init_statement", "for_statement")
-_WRITTEN_AS_TYPES = ("primitive_type", "sized_type_specifier", "placeholder_type_specifier", "struct_specifier", "decltype")
+_WRITTEN_AS_TYPES = (
+    "primitive_type",
+    "sized_type_specifier",
+    "placeholder_type_specifier",
+    "struct_specifier",
+    "decltype",
+)
 
 
 def repairs(root: Node, text: bytes) -> Iterator[Fix]:
@@ -91,11 +113,22 @@ def _product(root: Node, code: bytes, arguments: Node) -> Node | None:
     """The statement, if it is `T * a(...);` or `T & a(...);`, which as an expression would do nothing."""
     product = arguments.parent and arguments.parent.parent
     statement = product and product.parent
-    if not product or not statement or (product.type, statement.type) != ("binary_expression", "expression_statement"):
+    if (
+        not product
+        or not statement
+        or (product.type, statement.type) != ("binary_expression", "expression_statement")
+    ):
         return None
     left, operator = product.children[:2]
-    is_type = left.type in ("identifier", "qualified_identifier", "template_function") and operator.type in ("*", "&")
-    return statement if is_type and not c.is_variable(root, code, code[slice(*left.byte_range)], left.start_byte) else None
+    is_type = left.type in ("identifier", "qualified_identifier", "template_function") and operator.type in (
+        "*",
+        "&",
+    )
+    return (
+        statement
+        if is_type and not c.is_variable(root, code, code[slice(*left.byte_range)], left.start_byte)
+        else None
+    )
 
 
 def _initialised(root: Node, code: bytes, arguments: Node) -> Node | None:
@@ -109,7 +142,11 @@ def _initialised(root: Node, code: bytes, arguments: Node) -> Node | None:
     if declaration.type != "declaration" or not declaration.child_by_field_name("type"):
         return None
     head = code[declaration.start_byte : declarator.start_byte].split()
-    parts = [part for part in arguments.children if part.type != "comment" and (part.is_named or part.type == "...")]
+    parts = [
+        part
+        for part in arguments.children
+        if part.type != "comment" and (part.is_named or part.type == "...")
+    ]
     if b"extern" in head or head[-1:] == [b"void"] or any(map(_is_parameter, parts)):
         return None
     holder = declaration.parent
@@ -117,7 +154,11 @@ def _initialised(root: Node, code: bytes, arguments: Node) -> Node | None:
         holder = holder.parent
     is_local = holder and holder.type in _BLOCKS
     names = (code[part.start_byte : part.end_byte] for part in parts)
-    return declaration if is_local or any(c.is_variable(root, code, name, arguments.start_byte) for name in names) else None
+    return (
+        declaration
+        if is_local or any(c.is_variable(root, code, name, arguments.start_byte) for name in names)
+        else None
+    )
 
 
 def _is_parameter(part: Node) -> bool:
@@ -126,6 +167,13 @@ def _is_parameter(part: Node) -> bool:
         return True
     first, declarator = part.children[0], part.child_by_field_name("declarator")
     kind = declarator.type if declarator else ""
-    if first.type == "type_qualifier" or kind in ("identifier", "abstract_pointer_declarator", "abstract_reference_declarator"):
+    if first.type == "type_qualifier" or kind in (
+        "identifier",
+        "abstract_pointer_declarator",
+        "abstract_reference_declarator",
+    ):
         return True
-    return first.type in _WRITTEN_AS_TYPES and kind not in ("abstract_function_declarator", "parenthesized_declarator")
+    return first.type in _WRITTEN_AS_TYPES and kind not in (
+        "abstract_function_declarator",
+        "parenthesized_declarator",
+    )

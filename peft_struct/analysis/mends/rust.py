@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from peft_struct.analysis.patches import (
-    Change, Fix, Patch, append, enclose, hide, insert, matching, read_as, token_at,
+    Change,
+    Fix,
+    Patch,
+    enclose,
+    hide,
+    insert,
+    matching,
+    read_as,
+    token_at,
 )
 from peft_struct.analysis.rules import by_kind, words
 
@@ -62,7 +70,11 @@ def macros(root: Node, text: bytes) -> Iterator[Fix]:
     for match in _MACRO.finditer(text):
         mark = token_at(root, match.start())
         holder = mark.parent
-        if mark.type != "!" or not holder or not (holder.type == "macro_invocation" or _is_within(holder, parsed)):
+        if (
+            mark.type != "!"
+            or not holder
+            or not (holder.type == "macro_invocation" or _is_within(holder, parsed))
+        ):
             continue
         before, arguments = mark.prev_sibling, mark.next_sibling
         while arguments and arguments.is_extra:

@@ -6,7 +6,17 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from peft_struct.analysis.mends import javascript
-from peft_struct.analysis.patches import Change, Fix, Patch, append, enclose, hide, matching, read_as, token_at
+from peft_struct.analysis.patches import (
+    Change,
+    Fix,
+    Patch,
+    append,
+    enclose,
+    hide,
+    matching,
+    read_as,
+    token_at,
+)
 
 _GAP = rb"(?:\s|//[^\n]*|/\*(?:[^*]|\*(?!/))*+\*/)*+"
 _REJECTED: dict[bytes, Change] = {
@@ -25,7 +35,11 @@ _REJECTED: dict[bytes, Change] = {
     rb"[\[(,]" + _GAP + rb"(any|boolean|number|object|string|symbol)(?:\??:|\)\s*=>)": read_as(b"name"),
     rb"(\\.)\$\{infer\b": lambda text, start, end: [Patch(start, end, b"_")],
     # A member of a type that follows one with no semicolon
-    rb"([\w$>\])}'\"])(?<!=>)[ \t]*\r?\n" + _GAP + rb"(?:in\w*\??:|<" + _GAP + rb"(?:const\s+)?[\w$]+\s*(?:[,=]|>\s*\(|extends\b))": append(b";"),
+    rb"([\w$>\])}'\"])(?<!=>)[ \t]*\r?\n"
+    + _GAP
+    + rb"(?:in\w*\??:|<"
+    + _GAP
+    + rb"(?:const\s+)?[\w$]+\s*(?:[,=]|>\s*\(|extends\b))": append(b";"),
 }
 _USING = re.compile(rb"using(?=[ \t]+[\w$]+\s*[=:])")
 _POSTFIX = re.compile(rb">(?=\s*[(`])|!(?=\s*[.\[(?])")

@@ -6,8 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from peft_struct.analysis import grammar_of, parse
-from peft_struct.analysis.languages import language_of
+from peft_struct.analysis import grammar_of, may_be_in, parse
 from peft_struct.data.functions import SourceFunction, functions_of, owners
 from peft_struct.data.history import FileChange, changed_files, commits, contents
 from peft_struct.data.sources import MAX_FILE_BYTES, folder_language, is_passed_over, source_text
@@ -27,7 +26,7 @@ def read_edits(task: Task, folder: Path, language: str | None, monitor: Monitor)
     """The newest commits are the test split, and those before them the validation split."""
     history, language = commits(folder), folder_language(folder, language)[0]
     own = (
-        [each for each in files if language_of(each.path) == language and not is_passed_over(each.path)]
+        [each for each in files if may_be_in(each.path, language) and not is_passed_over(each.path)]
         for files in changed_files(folder, history)
     )
     changes = list(filter(None, own))
