@@ -7,9 +7,8 @@ from collections.abc import Iterator, Mapping
 from caps_pretrain.targets.program import Program
 
 RELATIONS = ("for", "if-else", "try-except")
-_LOOPS = ("for_statement", "enhanced_for_statement", "for_in_statement", "foreach_statement", "for")
-_BRANCHES = ("if_statement", "if")
-_TRIES = ("try_statement", "try_with_resources_statement", "begin")
+# By syntactic unit.
+_CONSTRUCTS = {"for": "for", "if": "if-else", "try": "try-except", "begin": "try-except"}
 _OPENERS = {"for": ("for", "foreach"), "if-else": ("if",), "try-except": ("try", "begin")}
 _PARTNERS = {"if-else": ("else",), "try-except": ("except", "catch", "rescue")}
 
@@ -21,17 +20,9 @@ def related_pairs(program: Program) -> Iterator[tuple[str, int, int]]:
     def first_leaf(node: int) -> int:
         return tree.leaves[bisect_left(tree.leaves, node)]
 
-    for node, kind in enumerate(tree.kinds):
-        relation = (
-            "for"
-            if kind in _LOOPS
-            else "if-else"
-            if kind in _BRANCHES
-            else "try-except"
-            if kind in _TRIES
-            else None
-        )
-        if relation is None or not tree.named[node]:
+    for node in range(len(tree)):
+        relation = _CONSTRUCTS.get(program.unit(node))
+        if relation is None or not tree.named[node] or tree.kinds[node].endswith(("_clause", "_modifier")):
             continue
         heads = [first_leaf(child) for child in tree.children(node) if tree.fields[child] != "consequence"]
         opener = next((leaf for leaf in heads if tree.kinds[leaf] in _OPENERS[relation]), None)

@@ -83,7 +83,7 @@ struct B { B() = default; int other() { return 1; } };""",
 /// to b.
 #[inline]
 pub fn add(a: u8, b: u8) -> String {
-    format!("{a} + {b}") // the sum
+    format!("{a}{}", a + b) // the sum
 }
 mod inner {
     //! About the module.

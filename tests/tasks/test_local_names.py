@@ -60,6 +60,7 @@ def test_no_swap_without_another_variable_in_reach(code):
             'fn f(a: T, b: T) { print!("{a:?} a"); S { b } }',
             'fn f(v0: T, b: T) { print!("{v0:?} a"); S { b } }',
         ),
+        ("rust", 'fn f(a: T) { print!("{a} {{a}}", a = a) }', 'fn f(v0: T) { print!("{a} {{a}}", a = v0) }'),
         (
             "typescript",
             "constructor(private a, b): b is T { let c: typeof b }",

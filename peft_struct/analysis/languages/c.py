@@ -11,6 +11,7 @@ from peft_struct.analysis.control_flow import Breakable
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.macros import Macro, macros_in
 from peft_struct.analysis.mends import c as mends
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
@@ -283,10 +284,46 @@ def _never_return(w: Walker) -> frozenset[str]:
 
 
 def call(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    callee = tree.child(node, "function")
+    name = tree.text(callee) if callee is not None and tree.kinds[callee].endswith("identifier") else ""
+    if macro := _macros(w).get(name):
+        yield _macro(w, node, macro, tree.parts(tree.child(node, "arguments")))
+        return
     yield variables.call(w, node)
-    callee = w.tree.child(node, "function")
-    if w.tree.kind(callee).endswith("identifier") and w.tree.spelling(callee) in _never_return(w):
+    if name in _never_return(w):
         w.flow.throw()
+
+
+def _macros(w: Walker) -> dict[str, Macro]:
+    if "macros" not in w.notes:
+        w.notes["macros"] = macros_in(w.tree)
+    return w.notes["macros"]
+
+
+def _macro(w: Walker, node: int, macro: Macro, arguments: list[int]) -> Steps:
+    """The call of one that this source defines, and that assigns or jumps."""
+    flow = w.flow
+    value = yield from w.reading([each for place, each in enumerate(arguments) if place not in macro.labels])
+    flow.call()
+    for place, argument in enumerate(arguments):
+        if place in macro.assigned and (leaf := w.variable_leaf(w.unwrap(argument))) is not None:
+            w.assign(leaf, value, Role.DEFINE if macro.is_certain else Role.MAY_DEFINE)
+    given: dict[str | int, str] = dict(enumerate(map(w.tree.text, arguments)))
+    targets = [flow.label(name) for name in sorted(given.get(label, str(label)) for label in macro.labels)]
+    targets += [flow.exit] * macro.returns
+    if targets and flow.depth:
+        after = flow.new_block()
+        flow.branch(node, *targets, *([] if macro.is_certain else [after]))
+        flow.start(after)
+
+
+def _expression_statement(w: Walker, node: int) -> Steps:
+    """A name alone may be a macro."""
+    children = w.tree.children(node)
+    if children and w.tree.kinds[children[0]] == "identifier" and (macro := _macros(w).get(w.tree.text(children[0]))):
+        return _macro(w, children[0], macro, [])
+    return children
 
 
 def _goto(w: Walker, node: int) -> Steps:
@@ -365,6 +402,7 @@ RULES = Rules(
             "enumerator": lambda w, node: variables.store(
                 w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.declare, "int"
             ),
+            "expression_statement": _expression_statement,
             "identifier": _identifier,
             "sizeof_expression alignof_expression typeof_specifier alignas_qualifier": unevaluated,
             "generic_expression": _generic,

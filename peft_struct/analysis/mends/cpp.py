@@ -47,6 +47,7 @@ _REJECTED: dict[bytes, Change] = {
     ),
     rb"\n(" + c.ATTRIBUTE_MACRO + rb")(?<=\))(?=[ \t\r]*+\n\s*+[^\s{:;])": append(b";"),
     rb"[;{}]\s*+(?!return\b)\w[\w\s:<>,]{0,200}+[*&][\s*]*+\w++\s*+(" + c.BRACKETS + rb")\s*+;": _as_braces,
+    rb"(" + c.ATTRIBUTE_MACRO + rb")\s++(?:~\w|(\w++)::~?\2\b)": read_as(b"inline"),
     # A macro after a member's name, as in `int n GUARDED_BY(lock);`
     rb"[\w>*&]\s++(?!return\b|else\b)[a-z_]\w*+\s++(" + c.ATTRIBUTE_MACRO + rb")(?<=\))\s*+[;={]": hide,
 }
