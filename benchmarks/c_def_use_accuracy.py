@@ -25,8 +25,11 @@ from llvm_def_use import Function, Local, Module, Place
 from peft_struct.analysis import analyze, has_errors, language_of, parse
 
 _CONDITIONAL = re.compile(rb"(?m)^[ \t]*#[ \t]*(?:if|el|endif)(?:\\\r?\n|/\*(?s:.*?)\*/|.)*")
-_TOKEN = re.compile(rb"""(?s)//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\\n])*'|\#(?:\\\n|[^\n])*|\w+|\S""")
+_TOKEN = re.compile(
+    rb"""(?s)//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\\n])*'|\#(?:\\\n|[^\n])*|\w+|\S"""
+)
 _OPERATOR = re.compile(rb"\+\+|--|(?:<<|>>|[-+*/%&|^])?=")
+_LEAVING = re.compile(rb"\}|(?:return|throw)\b")
 _FUNCTIONS = ("function_definition", "lambda_expression")
 Pair = tuple[int, int, int]  # the bytes of a variable's declaration, of a definition and of a use
 
@@ -51,7 +54,9 @@ class Tally:
 
 def clang(language: str, flags: Sequence[str], *arguments: str, given: bytes | None = None) -> bytes | None:
     dialect = ["-x", "c++", "-std=gnu++17"] if language == "cpp" else ["-x", "c"]
-    run = subprocess.run(["clang", "-w", *dialect, *flags, *arguments, "-o", "-"], input=given, capture_output=True)
+    run = subprocess.run(
+        ["clang", "-w", *dialect, *flags, *arguments, "-o", "-"], input=given, capture_output=True
+    )
     return None if run.returncode else run.stdout
 
 
@@ -69,13 +74,15 @@ def preprocess(source: bytes, language: str, flags: Sequence[str]) -> tuple[byte
 
 def expand(path: Path, language: str, flags: Sequence[str]) -> tuple[bytes, bytes]:
     """The preprocessor's output; and the same lines, of which those from other files are blank."""
-    whole, own, is_own = [], [], False
+    whole, own, is_own, depth = [], [], False, 0
     for line in (clang(language, flags, "-E", str(path)) or b"").split(b"\n"):
         if marker := re.match(rb'# \d+ "(.*)"', line):
             is_own = marker[1] == bytes(path)
         elif line.strip():
             whole.append(line)
-            own.append(line * is_own)
+            own.append(line * (is_own or depth > 0))  # a function may include a part of its body
+            tokens = _TOKEN.findall(own[-1])
+            depth += tokens.count(b"{") - tokens.count(b"}")
     return b"\n".join(whole), b"\n".join(own)
 
 
@@ -117,7 +124,9 @@ class File:
     def site(self, byte: int) -> int:
         """The start of the macro's call that holds a byte, or else the byte."""
         index = bisect_right(self._call_starts, byte) - 1
-        return self._call_starts[index] if index >= 0 and byte < self.calls[self._call_starts[index]] else byte
+        return (
+            self._call_starts[index] if index >= 0 and byte < self.calls[self._call_starts[index]] else byte
+        )
 
     def _named_at(self, local: Local, place: Place | None) -> int:
         """clang places an assignment at its operator, so the name stands before that, or after a `++`."""
@@ -125,7 +134,9 @@ class File:
         if operator := _OPERATOR.match(self.source, byte):
             before = re.compile(rb"\b" + name + rb"[\s)]*\Z").search(self.source, max(0, byte - 200), byte)
             after = re.compile(rb"[\s(]*(" + name + rb")\b").match(self.source, operator.end())
-            return before.start() if before else after.start(1) if after else byte
+            if after and (not before or operator[0] in (b"++", b"--")):
+                return after.start(1)
+            return before.start() if before else byte
         return byte
 
     def add(self, function: Function) -> None:
@@ -139,11 +150,15 @@ class File:
         self.functions |= {self.byte(local.place): function for local in written}
         for access in (each for block in function.blocks.values() for each in block.accesses):
             if (local := function.locals.get(access.slot)) in written:
-                self.accesses[self.byte(local.place)].add((self._named_at(local, access.place), access.stores))
+                self.accesses[self.byte(local.place)].add(
+                    (self._named_at(local, access.place), access.stores)
+                )
         for local, store, load in function.pairs():
             # `if (auto p = f())` tests `p` with no second name to show for it.
             if local in written and load and load != local.place:
-                self.theirs.add((self.byte(local.place), self._named_at(local, store), self._named_at(local, load)))
+                self.theirs.add(
+                    (self.byte(local.place), self._named_at(local, store), self._named_at(local, load))
+                )
 
     def holder(self, node: int) -> int:
         while node > 0 and self.tree.kinds[node] not in _FUNCTIONS:
@@ -174,11 +189,16 @@ class File:
         if is_extra and not accesses >= {(use, False), (definition, True)}:
             return "the compiler drops the read or the assignment"
         if (function := self.functions[variable]) not in self._causes:
-            self._causes[function] = self._cause_in(function, self.holder(bisect_right(self.tree.starts, variable) - 1))
+            self._causes[function] = self._cause_in(
+                function, self.holder(bisect_right(self.tree.starts, variable) - 1)
+            )
         return self._causes[function]
 
     def _cause_in(self, function: Function, node: int) -> str:
-        tree, ends = self.tree, [(block.end, block.successors) for block in function.blocks.values() if block.end]
+        tree, ends = (
+            self.tree,
+            [(block.end, block.successors) for block in function.blocks.values() if block.end],
+        )
         if not node or has_errors(tree.text(node), self.language):
             return "the function does not parse, and is flagged partial"
         if any(tree.kinds[each] == "try_statement" for each in tree.subtree(node)):
@@ -194,7 +214,7 @@ class File:
         return any(token[0] == name for token in _TOKEN.finditer(self.source, call, self.calls[call]))
 
     def _stops(self, place: Place) -> bool:
-        return not self.source.startswith((b"}", b"return", b"throw"), self.byte(place))
+        return not _LEAVING.match(self.source, self.byte(place))
 
     def _shown(self, byte: int) -> str:
         line = bisect_right(self._lines, byte)
@@ -218,7 +238,9 @@ class File:
             tally.disagreements[side, self.cause(pair, pair in ours)].append(f"{self.path}: {name} {lines}")
 
 
-def compare(language: str, projects: Iterable[Path], flags: Sequence[str] = (), expanded: bool = False) -> Tally:
+def compare(
+    language: str, projects: Iterable[Path], flags: Sequence[str] = (), expanded: bool = False
+) -> Tally:
     tally, emit = Tally(), ("-O0", "-g", "-fno-discard-value-names", "-S", "-emit-llvm")
     for project in projects:
         folders = [project, *(path for path in sorted(project.glob("*")) if path.is_dir())]

@@ -137,7 +137,9 @@ def test_all_targets_in_every_language(language):
         language,
         "sememes",
     )
-    assert re.search(rf"CALL\[show, args\[var\[{re.escape(sigil)}total: (int|i32|number|Integer)\]", typed_use)
+    assert re.search(
+        rf"CALL\[show, args\[var\[{re.escape(sigil)}total: (int|i32|number|Integer)\]", typed_use
+    )
     assert "CALL[log, args[literal[string]]]" in targets["sememes"]
     renamed = code.replace("total", "sum").replace("item", "each").replace("so far", "")
     assert annotate(renamed, language, "sememes", abstract_names=True) == annotate(

@@ -302,16 +302,20 @@ def _macros(w: Walker) -> dict[str, Macro]:
 
 
 def _macro(w: Walker, node: int, macro: Macro, arguments: list[int]) -> Steps:
-    """The call of one that this source defines, and that assigns or jumps."""
+    """The call of one that this source defines."""
     flow = w.flow
-    value = yield from w.reading([each for place, each in enumerate(arguments) if place not in macro.labels])
+    if macro.is_case and flow.dispatches:
+        flow.link(flow.enter(flow.new_block()), flow.dispatches[-1])
+    value = yield from w.reading([each for place, each in enumerate(arguments) if place not in macro.jumps])
     flow.call()
     for place, argument in enumerate(arguments):
         if place in macro.assigned and (leaf := w.variable_leaf(w.unwrap(argument))) is not None:
             w.assign(leaf, value, Role.DEFINE if macro.is_certain else Role.MAY_DEFINE)
     given: dict[str | int, str] = dict(enumerate(map(w.tree.text, arguments)))
-    targets = [flow.label(name) for name in sorted(given.get(label, str(label)) for label in macro.labels)]
-    targets += [flow.exit] * macro.returns
+    loop = flow.breakables[-1] if flow.breakables else None
+    keywords = {"return": flow.exit, "break": loop and loop.after, "continue": loop and loop.again}
+    names = sorted(given.get(jump, str(jump)) for jump in macro.jumps)
+    targets = list(filter(None, (keywords[name] if name in keywords else flow.label(name) for name in names)))
     if targets and flow.depth:
         after = flow.new_block()
         flow.branch(node, *targets, *([] if macro.is_certain else [after]))
@@ -321,7 +325,11 @@ def _macro(w: Walker, node: int, macro: Macro, arguments: list[int]) -> Steps:
 def _expression_statement(w: Walker, node: int) -> Steps:
     """A name alone may be a macro."""
     children = w.tree.children(node)
-    if children and w.tree.kinds[children[0]] == "identifier" and (macro := _macros(w).get(w.tree.text(children[0]))):
+    if (
+        children
+        and w.tree.kinds[children[0]] == "identifier"
+        and (macro := _macros(w).get(w.tree.text(children[0])))
+    ):
         return _macro(w, children[0], macro, [])
     return children
 
@@ -334,8 +342,11 @@ def _goto(w: Walker, node: int) -> Steps:
         return
     yield tree.parts(node)
     if (key := ("labels", w.flow)) not in w.notes:
-        names = (each for each in tree.subtree(w.scope.host.node) if tree.kinds[each] == "identifier")
-        w.notes[key] = dict.fromkeys(tree.text(leaf) for leaf in names if _is_label(tree, leaf))
+        inner = tree.subtree(w.scope.host.node)
+        taken = [leaf for leaf in inner if tree.kinds[leaf] == "identifier" and _is_label(tree, leaf)]
+        # The addresses may be taken in a macro, or in an included table.
+        labels = taken or [leaf for leaf in inner if tree.fields[leaf] == "label"]
+        w.notes[key] = dict.fromkeys(map(tree.text, labels))
     w.flow.branch(node, *map(w.flow.label, w.notes[key]))
     w.flow.start(w.flow.new_block())
 

@@ -38,7 +38,7 @@ _NOT_A_MACRO = (
 ATTRIBUTE_MACRO = _NOT_A_MACRO + _MACRO + rb"(?:\s*" + BRACKETS + rb")?"
 """Such as `API` and `NONNULL(1)`."""
 _SPECIFIER = (
-    rb"(?:static|extern|inline|virtual|explicit|constexpr|const|struct|union|enum|typedef|template)\b"
+    rb"(?:static|extern|inline|virtual|explicit|constexpr|const|struct|union|enum|class|typedef|template)\b"
 )
 # A type and then a name, so that a word before them can be no type.
 _DECLARED = (
