@@ -11,13 +11,14 @@ from peft_struct.analysis.control_flow import Breakable
 from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
+from peft_struct.analysis.macros import Macro, macros_in
 from peft_struct.analysis.mends import c as mends
-from peft_struct.analysis.variable_types import written_in
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Rules, Step, Steps, by_kind, words
 from peft_struct.analysis.scopes import Role, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
+from peft_struct.analysis.variable_types import written_in
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
 
@@ -86,7 +87,11 @@ def declaration(w: Walker, node: int, role: Role = Role.DEFINE, given: Value | N
             storage.add(tree.text(part))
         elif tree.fields[part] == "declarator":
             # In a condition, a field or a parameter of C++, the value stands beside its declarator.
-            source = following if following != node and tree.fields[following] in ("value", "default_value") else None
+            source = (
+                following
+                if following != node and tree.fields[following] in ("value", "default_value")
+                else None
+            )
             yield _declarator(w, node, part, source, storage, role, given)
         elif tree.children(part) and (tree.fields[part] == "type" or kinds[part] == "type_qualifier"):
             yield part
@@ -264,19 +269,69 @@ def _never_return(w: Walker) -> frozenset[str]:
             node = max(0, bisect_right(tree.starts, mark.start()) - 1)
             if mark.end() > tree.ends[node] or tree.children(node):
                 continue
-            while node > 0 and tree.kinds[node] not in ("declaration", "function_definition", "compound_statement"):
+            while node > 0 and tree.kinds[node] not in (
+                "declaration",
+                "function_definition",
+                "compound_statement",
+            ):
                 node = tree.parents[node]
             chain = declarators(tree, tree.child(node, "declarator"))
-            names.update(tree.text(leaf) for leaf in chain[-1:] if not _NO_RETURN.search(tree.text(leaf).encode()))
+            names.update(
+                tree.text(leaf) for leaf in chain[-1:] if not _NO_RETURN.search(tree.text(leaf).encode())
+            )
         w.notes["never return"] = _NEVER_RETURN | names
     return w.notes["never return"]
 
 
 def call(w: Walker, node: int) -> Steps:
+    tree = w.tree
+    callee = tree.child(node, "function")
+    name = tree.text(callee) if callee is not None and tree.kinds[callee].endswith("identifier") else ""
+    if macro := _macros(w).get(name):
+        yield _macro(w, node, macro, tree.parts(tree.child(node, "arguments")))
+        return
     yield variables.call(w, node)
-    callee = w.tree.child(node, "function")
-    if w.tree.kind(callee).endswith("identifier") and w.tree.spelling(callee) in _never_return(w):
+    if name in _never_return(w):
         w.flow.throw()
+
+
+def _macros(w: Walker) -> dict[str, Macro]:
+    if "macros" not in w.notes:
+        w.notes["macros"] = macros_in(w.tree)
+    return w.notes["macros"]
+
+
+def _macro(w: Walker, node: int, macro: Macro, arguments: list[int]) -> Steps:
+    """The call of one that this source defines."""
+    flow = w.flow
+    if macro.is_case and flow.dispatches:
+        flow.link(flow.enter(flow.new_block()), flow.dispatches[-1])
+    value = yield from w.reading([each for place, each in enumerate(arguments) if place not in macro.jumps])
+    flow.call()
+    for place, argument in enumerate(arguments):
+        if place in macro.assigned and (leaf := w.variable_leaf(w.unwrap(argument))) is not None:
+            w.assign(leaf, value, Role.DEFINE if macro.is_certain else Role.MAY_DEFINE)
+    given: dict[str | int, str] = dict(enumerate(map(w.tree.text, arguments)))
+    loop = flow.breakables[-1] if flow.breakables else None
+    keywords = {"return": flow.exit, "break": loop and loop.after, "continue": loop and loop.again}
+    names = sorted(given.get(jump, str(jump)) for jump in macro.jumps)
+    targets = list(filter(None, (keywords[name] if name in keywords else flow.label(name) for name in names)))
+    if targets and flow.depth:
+        after = flow.new_block()
+        flow.branch(node, *targets, *([] if macro.is_certain else [after]))
+        flow.start(after)
+
+
+def _expression_statement(w: Walker, node: int) -> Steps:
+    """A name alone may be a macro."""
+    children = w.tree.children(node)
+    if (
+        children
+        and w.tree.kinds[children[0]] == "identifier"
+        and (macro := _macros(w).get(w.tree.text(children[0])))
+    ):
+        return _macro(w, children[0], macro, [])
+    return children
 
 
 def _goto(w: Walker, node: int) -> Steps:
@@ -287,8 +342,11 @@ def _goto(w: Walker, node: int) -> Steps:
         return
     yield tree.parts(node)
     if (key := ("labels", w.flow)) not in w.notes:
-        names = (each for each in tree.subtree(w.scope.host.node) if tree.kinds[each] == "identifier")
-        w.notes[key] = dict.fromkeys(tree.text(leaf) for leaf in names if _is_label(tree, leaf))
+        inner = tree.subtree(w.scope.host.node)
+        taken = [leaf for leaf in inner if tree.kinds[leaf] == "identifier" and _is_label(tree, leaf)]
+        # The addresses may be taken in a macro, or in an included table.
+        labels = taken or [leaf for leaf in inner if tree.fields[leaf] == "label"]
+        w.notes[key] = dict.fromkeys(map(tree.text, labels))
     w.flow.branch(node, *map(w.flow.label, w.notes[key]))
     w.flow.start(w.flow.new_block())
 
@@ -310,7 +368,9 @@ def _guarded(w: Walker, node: int) -> Steps:
         yield tree.child(node, "body")
         flow.enter(flow.results.pop())
 
-    return exceptions.attempt(w, node, body(), tree.find_all(node, "seh_except_clause"), tree.find(node, "seh_finally_clause"))
+    return exceptions.attempt(
+        w, node, body(), tree.find_all(node, "seh_except_clause"), tree.find(node, "seh_finally_clause")
+    )
 
 
 def _number(tree: SyntaxTree, node: int, meanings: Mapping[int, Variable]) -> str | None:
@@ -353,11 +413,14 @@ RULES = Rules(
             "enumerator": lambda w, node: variables.store(
                 w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.declare, "int"
             ),
+            "expression_statement": _expression_statement,
             "identifier": _identifier,
             "sizeof_expression alignof_expression typeof_specifier alignas_qualifier": unevaluated,
             "generic_expression": _generic,
             "seh_try_statement": _guarded,
-            "seh_leave_statement": lambda w, node: w.flow.jump(w.flow.results[-1] if w.flow.results else None),
+            "seh_leave_statement": lambda w, node: w.flow.jump(
+                w.flow.results[-1] if w.flow.results else None
+            ),
             "type_identifier": variables.if_declared,
             "assignment_expression": variables.assignment,
             "update_expression": variables.update,
