@@ -23,17 +23,18 @@ class Section(NamedTuple):
 def sections(tree: SyntaxTree) -> Iterator[Section]:
     """The whole source in order. A function takes the rest of its lines, unless other code is on them."""
     source, position = tree.source, 0
-    comment_ends = dict(tree.comments)
+    outline, comment_ends = outline_of(tree.language), dict(tree.comments)
     for node, _, end in outermost_functions(tree, unnamed_functions(tree)):
         is_decorated = tree.kinds[tree.parents[node]] == "decorated_definition"
-        start = tree.starts[tree.parents[node] if is_decorated else node]
+        first = tree.parents[node] if is_decorated else min([node, *outline.preamble(tree, node)])
+        start = max(position, tree.starts[first])
         before = source[position:start].rstrip(b" \t")
         if not before or before.endswith((b"\n", b"\r")):
             start = position + len(before)
         if position < start:
             yield Section(position, start)
         position = _line_end(source, end, comment_ends)
-        name = outline_of(tree.language).name(tree, node) or "(unnamed)"
+        name = outline.name(tree, node) or "(unnamed)"
         yield Section(start, position, name, ".".join(reversed(owners(tree, node))))
     if position < len(source):
         yield Section(position, len(source))

@@ -32,6 +32,11 @@ def test_a_function_takes_the_rest_of_its_lines_unless_they_hold_other_code():
     ]
 
 
+def test_a_function_takes_its_attributes():
+    code = "#[test]\nfn f() {}\n"
+    assert cut(code, "rust") == [("", "f", code)]
+
+
 def test_a_function_without_a_name_is_listed_unless_it_wraps_named_ones():
     code = "on(() => go());\n(function () {\n  function inner() {}\n})();"
     assert [name for _, name, _ in cut(code, "javascript") if name] == ["(unnamed)", "inner"]
