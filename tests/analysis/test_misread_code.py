@@ -18,6 +18,9 @@ UNREAD = {
     "a leading `or` after a comment": ("ruby", "a # first\n  or b"),
     "a heredoc in a heredoc": ("ruby", "puts <<A\n#{<<A}\ninner\nA\nA\n"),
     "a class constant named by an expression": ("php", "echo A::{$a . $b};"),
+    "one name in two Unicode forms": ("python", "fi = 0\n\ufb01 = 1\nprint(fi)"),
+    "one name with and without @": ("c_sharp", "int a = 0; @a = 1; F(a);"),
+    "code after an escaped line break": ("java", "int a = 0; // \\u000a a = 1;\nf(a);"),
     "an #else within a statement": ("c_sharp", "var n =\n#if A\na\n#else\nb\n#endif\n;"),
     "an #endif within a statement": ("c_sharp", "void F() {\n#if A\nif (a)\n#endif\nG();\n}"),
 }

@@ -9,7 +9,7 @@ import tree_sitter_c_sharp
 
 from peft_struct.analysis.comments import MARKUP, DocForm
 from peft_struct.analysis.control_flow import Block
-from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms import branches, exceptions, loops, spellings, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import BARE, IN_CLASS, Grammar
 from peft_struct.analysis.mends import c_sharp as mends
@@ -397,6 +397,9 @@ RULES = Rules(
             ),
             "base_list": lambda w, node: [part for part in w.tree.parts(node) if w.tree.children(part)],
             "as_expression is_expression": lambda w, node: w.tree.parts(node, "left"),
+            "compilation_unit": spellings.whole_source(
+                lambda source: b"@" in source, lambda name: name.removeprefix("@")
+            ),
             "variable_declaration": _declaration,
             "assignment_expression": _assignment,
             "receiver_parameter": _receiver,

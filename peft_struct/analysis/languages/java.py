@@ -1,5 +1,6 @@
 """Java: block scopes, fields that are variables to their class, and patterns scoped by flow."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Mapping
 
@@ -33,7 +34,17 @@ GRAMMAR = Grammar(
 )
 
 
+_ESCAPED_LINE_END = re.compile(rb"(?<!\\)\\u+000[aAdD]")
 _FIELDS = words("field_declaration constant_declaration")
+
+
+def _program(w: Walker, node: int) -> Steps:
+    """The compiler ends a `//` comment at an escaped line break, and the grammar does not."""
+    source = w.tree.source
+    if b"\\u" in source:
+        comments = (span for span in w.tree.comments if source.startswith(b"//", span[0]))
+        w.tree.partial |= any(_ESCAPED_LINE_END.search(source, *span) for span in comments)
+    return w.sequence(node)
 
 
 def _type(tree: SyntaxTree, node: int, declarator: int | None = None) -> str:
@@ -203,6 +214,7 @@ RULES = Rules(
             "package_declaration import_declaration module_declaration modifiers annotation "
             "marker_annotation receiver_parameter": variables.ignore,
             "local_variable_declaration field_declaration constant_declaration": _declaration,
+            "program": _program,
             "assignment_expression": variables.assignment,
             "update_expression": variables.update,
             "field_access": variables.member_access,

@@ -2,13 +2,14 @@
 
 import re
 import tokenize
+import unicodedata
 from collections.abc import Mapping
 from io import BytesIO
 
 import tree_sitter_python
 
 from peft_struct.analysis.comments import DocForm
-from peft_struct.analysis.forms import assertions, branches, exceptions, loops, variables
+from peft_struct.analysis.forms import assertions, branches, exceptions, loops, spellings, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.mends.python import respell
@@ -448,6 +449,9 @@ RULES = Rules(
     splats=words("list_splat list_splat_pattern"),
     handlers=by_kind(
         {
+            "module": spellings.whole_source(
+                lambda source: not source.isascii(), lambda name: unicodedata.normalize("NFKC", name)
+            ),
             "assignment": _assignment,
             "augmented_assignment": variables.assignment,
             "named_expression": _walrus,
