@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from peft_struct.analysis import parse
-from peft_struct.analysis.languages import language_of
-from peft_struct.data.functions import SourceFunction, functions_of, owners
+from peft_struct.analysis import grammar_of, may_be_in, parse
+from peft_struct.analysis.functions import owners
+from peft_struct.data.functions import SourceFunction, functions_of
 from peft_struct.data.history import FileChange, changed_files, commits, contents
 from peft_struct.data.sources import MAX_FILE_BYTES, folder_language, is_passed_over, source_text
 from peft_struct.data.splitting import held_out_rows, squeeze
@@ -27,7 +27,7 @@ def read_edits(task: Task, folder: Path, language: str | None, monitor: Monitor)
     """The newest commits are the test split, and those before them the validation split."""
     history, language = commits(folder), folder_language(folder, language)[0]
     own = (
-        [each for each in files if language_of(each.path) == language and not is_passed_over(each.path)]
+        [each for each in files if may_be_in(each.path, language) and not is_passed_over(each.path)]
         for files in changed_files(folder, history)
     )
     changes = list(filter(None, own))
@@ -129,7 +129,7 @@ def _head(function: SourceFunction) -> str:
 
 def _layout_free(code: str, language: str) -> object:
     """In Python, indentation is not layout."""
-    if language != "python":
+    if not grammar_of(language).is_indented:
         return squeeze(code)
     try:
         return squeeze(code), parse(code, language).parents
