@@ -1,6 +1,6 @@
 """Compare the def-use pairs of C and C++ with those in clang's unoptimised IR.
 
-    python benchmarks/c_def_use_accuracy.py c|cpp PROJECT [PROJECT ...] [--flags="-DX ..."] [--expand] [--show KIND]
+    python benchmarks/c_def_use_accuracy.py c|cpp PROJECT ... [--flags="-DX ..."] [--expand] [--show KIND]
 
 Each source file that compiles alone is read as it is written, with its macros unexpanded. Only the lines that
 `#if` leaves out are blanked, so that both sides see one program. The pairs are those of the locals and

@@ -2,8 +2,8 @@
 
     python benchmarks/graph_coverage.py [DATA_FOLDER] [--sources FOLDER ...]
 
-DATA_FOLDER is in CodeXGLUE's layout, and may have HumanEvalPack's files in `humanevalpack`. Of a source folder,
-the language with the most files is read, each file whole and each function alone.
+DATA_FOLDER is in CodeXGLUE's layout, and may have HumanEvalPack's files in `humanevalpack`. Of a source
+folder, the language with the most files is read, each file whole and each function alone.
 """
 
 import argparse

@@ -21,6 +21,7 @@ from peft_struct.analysis import LANGUAGES, grammar_of, language_of
 from peft_struct.analysis.reading import ways_to_read
 from peft_struct.graph import build_graph
 
+TURNS = 6  # the first only warms up
 FIXTURES = Path(__file__).parent.parent / "tests" / "analysis" / "fixtures"
 
 
@@ -119,8 +120,10 @@ def against_bare_parse(language: str, sources: list[str]) -> str:
         for source in sources:
             build_graph(source, language)
 
-    bare, full = seconds(parse_and_visit), seconds(build)
-    return f"| {language} | {full / bare:.1f} | {sum(map(len, texts)) / full / 1000:,.0f} |"
+    # They take turns, so that other work on the machine slows both alike.
+    turns = [(seconds(parse_and_visit, 1), seconds(build, 1)) for _ in range(TURNS)]
+    bare, full = map(sum, zip(*turns[1:], strict=True))
+    return f"| {language} | {full / bare:.1f} | {sum(map(len, texts)) * (TURNS - 1) / full / 1000:,.0f} |"
 
 
 def growth(name: str) -> str:

@@ -1,7 +1,7 @@
 """Def-use pairs in the LLVM IR that clang writes with `-O0 -g`. It shares no code with the analysis.
 
-Each local is an `alloca`. One whose address is not taken is only ever loaded and stored, so a search from each
-store along the branches finds the loads that it reaches. Debug records lead back to lines and columns.
+Each local is an `alloca`. One whose address is not taken is only ever loaded and stored, so a search from
+each store along the branches finds the loads that it reaches. Debug records lead back to lines and columns.
 """
 
 import re

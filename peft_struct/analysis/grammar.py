@@ -46,7 +46,7 @@ class Grammar:
     respell: Callable[[bytes], tuple[bytes, list[tuple[int, int]]]] | None = None
     """For valid code that the grammar rejects: the same code at the same offsets, and its comments."""
     repairs: tuple[Mend, ...] = ()
-    """For valid code that the grammar rejects and no respelling fits. Each is kept if it lessens the errors."""
+    """For valid code that the grammar rejects. Each is kept if it lessens the errors."""
     corrections: tuple[Mend, ...] = ()
     """For valid code that the grammar misreads. Each is kept unless it adds errors."""
     dialects: Callable[[bytes], Sequence[Callable[[], object]]] | None = None

@@ -29,16 +29,15 @@ class Macro(NamedTuple):
 
 
 def macros_in(tree: SyntaxTree) -> dict[str, Macro]:
-    """Those that assign, jump or are a `case`. One that has several definitions may do what any of them does."""
+    """Those that assign, jump or are a `case`. One with several definitions may do what any does."""
     found: dict[str, Macro] = {}
-    for node in range(len(tree)) if b"define" in tree.source else ():
-        if tree.kinds[node] in ("preproc_def", "preproc_function_def"):
-            name, macro = tree.spelling(tree.child(node, "name")), _read(tree, node)
-            if (other := found.get(name, macro)) != macro:
-                macro = Macro(
-                    macro.assigned | other.assigned, macro.jumps | other.jumps, macro.is_case, False
-                )
-            found[name] = macro
+    for node in (
+        tree.of_kind("preproc_def") + tree.of_kind("preproc_function_def") if b"define" in tree.source else ()
+    ):
+        name, macro = tree.spelling(tree.child(node, "name")), _read(tree, node)
+        if (other := found.get(name, macro)) != macro:
+            macro = Macro(macro.assigned | other.assigned, macro.jumps | other.jumps, macro.is_case, False)
+        found[name] = macro
     return {name: macro for name, macro in found.items() if macro.assigned or macro.jumps or macro.is_case}
 
 

@@ -62,7 +62,9 @@ def best_reading(source: bytes, language: str) -> Reading:
         readings.append((Reading(root, dialect, patched, text, skipped - len(wrapper[0]), []), wrapper, read))
         if not root.has_error:
             break
-    best, wrapper, read = min(readings, key=lambda reading: _damage(reading[0].root))
+    best, wrapper, read = (
+        min(readings, key=lambda each: _damage(each[0].root)) if root.has_error else readings[-1]
+    )
     if best.root.has_error and grammar.respell:
         respelled, blanked = grammar.respell(text)
         if respelled != text and not (root := read(respelled.join(wrapper))).has_error:
@@ -79,7 +81,9 @@ def _mended(
     root: tree_sitter.Node, patched: Patched, mend: Mend, read: _Read, most_damage: int
 ) -> tuple[tree_sitter.Node, Patched]:
     """With the fixes of `mend`, or else with those that hold no error, or else as it was."""
-    trial = patched.with_fixes(mend(root, patched.text))
+    if not (fixes := list(mend(root, patched.text))):
+        return root, patched
+    trial = patched.with_fixes(fixes)
     for _ in range(2):
         if len(trial.fixes) == len(patched.fixes):
             break

@@ -83,6 +83,13 @@ class SyntaxTree:
     def kind(self, node: int | None) -> str:
         return "" if node is None else self.kinds[node]
 
+    def of_kind(self, kind: str) -> list[int]:
+        """All such nodes."""
+        found = [-1]
+        for _ in range(self.kinds.count(kind)):
+            found.append(self.kinds.index(kind, found[-1] + 1))
+        return found[1:]
+
     def subtree(self, node: int) -> range:
         """The node and all that is under it."""
         return range(node, bisect_left(self.starts, self.ends[node], node + 1))

@@ -123,11 +123,13 @@ class Walker:
             self.use(leaf)
 
     def use(self, leaf: int, name: str | None = None, doubtful: bool = False) -> None:
-        self.flow.may_raise()
+        flow = self.flow
+        if flow.catcher:
+            flow.may_raise()
         occurrence = Occurrence(leaf, name or self.tree.text(leaf), Role.USE, self.scope)
         occurrence.doubtful = doubtful or self.rules.doubtful(self.tree, leaf)
-        self.flow.reads.append(occurrence)
-        self._record(occurrence, self.flow, self.flow.block)
+        flow.reads.append(occurrence)
+        self._record(occurrence, flow, flow.block)
 
     def mention(self, leaf: int) -> None:
         """Name a variable, if one is declared, without reading it."""

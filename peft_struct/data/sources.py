@@ -107,7 +107,7 @@ def functions_in(code: str, language: str, name: str | Path, find: Finder = find
 
 
 def file_kinds(folder: Path, named: Collection[str | None] = ()) -> dict[Path, str]:
-    """The kind of each file of code in `folder`. A `.h` file follows the languages `named`, or the sources."""
+    """The kind of each file of code in `folder`. A `.h` file follows those `named`, or else the others."""
     files = code_files(folder)
     around = evident_languages(files)
     return {file: str(language_of_file(folder / file, named, around) or code_kind(file)) for file in files}

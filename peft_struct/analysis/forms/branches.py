@@ -8,6 +8,7 @@ from peft_struct.analysis.rules import Step, Steps
 from peft_struct.analysis.walker import Walker
 
 _AND, _OR, _NOT = ("&&", "and"), ("||", "or"), ("!", "not")
+_SHORT_CIRCUITS = frozenset((*_AND, *_OR, "??"))
 
 
 def condition(w: Walker, node: int | None, construct: int, yes: Block, no: Block) -> Steps:
@@ -80,7 +81,10 @@ def ternary(w: Walker, node: int) -> Steps:
 
 
 def binary(w: Walker, node: int) -> Steps:
-    operator, operands = w.tree.operator(node), w.tree.parts(node)
+    operator = w.tree.operator(node)
+    if operator not in _SHORT_CIRCUITS:
+        return w.tree.children(node)
+    operands = w.tree.parts(node)
     if len(operands) == 2:
         if operator == "??":
             return operands[0], optional(w, node, operands[1])

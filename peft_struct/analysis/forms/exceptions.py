@@ -11,6 +11,12 @@ def throw(w: Walker, node: int) -> Steps:
     w.flow.throw()
 
 
+def diverging(w: Walker, step: Step) -> Steps:
+    """Run `step`, which never comes back."""
+    yield step
+    w.flow.throw()
+
+
 def with_cleanup(w: Walker, node: int, body: Step, cleanup: Step) -> Steps:
     """Run `cleanup`, whose node is `node`, however `body` ends."""
     w.flow.open_cleanup(node)

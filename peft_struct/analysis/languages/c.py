@@ -16,7 +16,7 @@ from peft_struct.analysis.mends import c as mends
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Rules, Step, Steps, by_kind, words
-from peft_struct.analysis.scopes import Role, ScopeKind, Value, Variable
+from peft_struct.analysis.scopes import UNKNOWN, Role, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import written_in
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
@@ -37,7 +37,7 @@ _NEVER_RETURN = words(
     __builtin_unreachable __builtin_trap std::abort std::exit std::_Exit std::quick_exit std::longjmp
     std::terminate std::unreachable std::rethrow_exception"""
 )
-_NO_RETURN = re.compile(rb"(?i)no_?return")
+_NO_RETURN = re.compile(rb"no_?return")
 _PRIMITIVES = words("void char short int long float double signed unsigned bool _Bool size_t")
 _HOLDERS = words("parenthesized_declarator attributed_declarator reference_declarator variadic_declarator")
 _PARAMETERS = words("parameter_declaration optional_parameter_declaration variadic_parameter_declaration")
@@ -81,35 +81,40 @@ def declaration(w: Walker, node: int, role: Role = Role.DEFINE, given: Value | N
     """`given` is the value that each of its variables gets from elsewhere."""
     tree, kinds = w.tree, w.tree.kinds
     storage: set[str] = set()
-    parts = tree.parts(node)
-    for part, following in zip(parts, [*parts[1:], node], strict=False):
-        if kinds[part] == "storage_class_specifier":
+    for part in tree.child_lists[node]:
+        field = tree.fields[part]
+        if field == "declarator":
+            yield _declarator(w, node, part, storage, role, given)
+        elif kinds[part] == "storage_class_specifier":
             storage.add(tree.text(part))
-        elif tree.fields[part] == "declarator":
-            # In a condition, a field or a parameter of C++, the value stands beside its declarator.
-            source = (
-                following
-                if following != node and tree.fields[following] in ("value", "default_value")
-                else None
-            )
-            yield _declarator(w, node, part, source, storage, role, given)
-        elif tree.children(part) and (tree.fields[part] == "type" or kinds[part] == "type_qualifier"):
+        elif tree.child_lists[part] and (field == "type" or kinds[part] == "type_qualifier"):
             yield part
 
 
+def _value_beside(tree: SyntaxTree, declarator: int) -> int | None:
+    """In a condition, a field or a parameter of C++, the value is no part of the declarator."""
+    after = tree.subtree(declarator).stop
+    for node in range(after, min(after + 2, len(tree))):
+        if tree.parents[node] == tree.parents[declarator] and tree.fields[node] in ("value", "default_value"):
+            return node
+    return None
+
+
 def _declarator(
-    w: Walker, holder: int, node: int, source: int | None, storage: set[str], role: Role, given: Value | None
+    w: Walker, holder: int, node: int, storage: set[str], role: Role, given: Value | None
 ) -> Steps:
     tree, kinds = w.tree, w.tree.kinds
     chain = declarators(tree, node)
     if kinds[node] == "init_declarator":
-        source, node, chain = tree.child(node, "value"), tree.parts(node)[0], chain[1:]
+        source, node, chain = tree.child(node, "value"), node + 1, chain[1:]
+    else:
+        source = None if kinds[holder] == "parameter_declaration" else _value_beside(tree, node)
     is_function = len(chain) > 1 and kinds[chain[-2]] == "function_declarator"
     if not chain or (is_function and kinds[holder] not in _PARAMETERS):
         return
     if len(chain) > 1:
         yield [tree.child(part, "size") for part in chain]
-    value, name = given or (yield from w.evaluate(source)), chain[-1]
+    value, name = (given or UNKNOWN) if source is None else (yield from w.evaluate(source)), chain[-1]
     if kinds[name] == "structured_binding_declarator":
         yield variables.unpack(w, name, value, Walker.declare)
     elif kinds[name] in ("identifier", "field_identifier"):
@@ -165,12 +170,9 @@ def _not_variables(w: Walker) -> set[str]:
     """The names of types and functions. A macro may take a type, and the grammar may take one for a value."""
     if "not variables" not in w.notes:
         tree = w.tree
-        w.notes["not variables"] = _PRIMITIVES | {
-            tree.text(node)
-            for node, kind in enumerate(tree.kinds)
-            if (kind == "type_identifier" and tree.fields[node] != "name")
-            or (kind == "identifier" and tree.kinds[tree.parents[node]] == "function_declarator")
-        }
+        types = [leaf for leaf in tree.of_kind("type_identifier") if tree.fields[leaf] != "name"]
+        functions = [node + 1 for node in tree.of_kind("function_declarator") if tree.children(node)]
+        w.notes["not variables"] = _PRIMITIVES.union(map(tree.text, types + functions))
     return w.notes["not variables"]
 
 
@@ -178,6 +180,12 @@ def _identifier(w: Walker, leaf: int) -> None:
     if w.tree.fields[leaf] != "name":
         name = w.tree.text(leaf)
         w.use(leaf, name, doubtful=name in _not_variables(w))
+
+
+def _type_name(w: Walker, leaf: int) -> None:
+    """In `(a) - b` and `array<int, n>`, the grammar cannot know that the name is a variable's."""
+    if w.tree.fields[leaf] != "name":
+        variables.if_declared(w, leaf)
 
 
 def _may_be_no_variable(tree: SyntaxTree, leaf: int) -> bool:
@@ -265,7 +273,7 @@ def _never_return(w: Walker) -> frozenset[str]:
     """The standard library's functions, and those that this source declares so."""
     if "never return" not in w.notes:
         tree, names = w.tree, set()
-        for mark in _NO_RETURN.finditer(tree.source):
+        for mark in _NO_RETURN.finditer(tree.source.lower()):
             node = max(0, bisect_right(tree.starts, mark.start()) - 1)
             if mark.end() > tree.ends[node] or tree.children(node):
                 continue
@@ -277,7 +285,9 @@ def _never_return(w: Walker) -> frozenset[str]:
                 node = tree.parents[node]
             chain = declarators(tree, tree.child(node, "declarator"))
             names.update(
-                tree.text(leaf) for leaf in chain[-1:] if not _NO_RETURN.search(tree.text(leaf).encode())
+                tree.text(leaf)
+                for leaf in chain[-1:]
+                if not _NO_RETURN.search(tree.text(leaf).lower().encode())
             )
         w.notes["never return"] = _NEVER_RETURN | names
     return w.notes["never return"]
@@ -285,14 +295,15 @@ def _never_return(w: Walker) -> frozenset[str]:
 
 def call(w: Walker, node: int) -> Steps:
     tree = w.tree
-    callee = tree.child(node, "function")
-    name = tree.text(callee) if callee is not None and tree.kinds[callee].endswith("identifier") else ""
+    is_named = tree.children(node) and tree.kinds[node + 1].endswith("identifier")
+    name = tree.text(node + 1) if is_named else ""
     if macro := _macros(w).get(name):
-        yield _macro(w, node, macro, tree.parts(tree.child(node, "arguments")))
-        return
-    yield variables.call(w, node)
-    if name in _never_return(w):
-        w.flow.throw()
+        return _macro(w, node, macro, tree.parts(tree.child(node, "arguments")))
+    return (
+        exceptions.diverging(w, variables.call(w, node))
+        if name in _never_return(w)
+        else variables.call(w, node)
+    )
 
 
 def _macros(w: Walker) -> dict[str, Macro]:
@@ -414,6 +425,7 @@ RULES = Rules(
                 w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.declare, "int"
             ),
             "expression_statement": _expression_statement,
+            "string_literal char_literal": variables.ignore,
             "identifier": _identifier,
             "sizeof_expression alignof_expression typeof_specifier alignas_qualifier": unevaluated,
             "generic_expression": _generic,
@@ -421,7 +433,7 @@ RULES = Rules(
             "seh_leave_statement": lambda w, node: w.flow.jump(
                 w.flow.results[-1] if w.flow.results else None
             ),
-            "type_identifier": variables.if_declared,
+            "type_identifier": _type_name,
             "assignment_expression": variables.assignment,
             "update_expression": variables.update,
             "call_expression": call,

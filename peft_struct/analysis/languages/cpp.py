@@ -13,7 +13,7 @@ from peft_struct.analysis.languages import c
 from peft_struct.analysis.mends import cpp as mends
 from peft_struct.analysis.mends.c import linkage
 from peft_struct.analysis.naming import Naming
-from peft_struct.analysis.rules import Definer, Step, Steps, by_kind, words
+from peft_struct.analysis.rules import Definer, Handler, Step, Steps, by_kind, words
 from peft_struct.analysis.scopes import Role, Scope, ScopeKind, Value, Variable, Window
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
@@ -210,6 +210,8 @@ def _mean_field(w: Walker, leaf: int) -> None:
 
 def _qualified(w: Walker, node: int) -> int | None:
     """`A::x` is a variable only where this source declares it."""
+    if w.tree.source.startswith(b"std::", w.tree.starts[node]):
+        return None
     qualifiers, leaf = _path(w.tree, node)
     if leaf is None or w.tree.kinds[leaf] != "identifier" or not (scope := _find(w, qualifiers)):
         return None
@@ -219,9 +221,17 @@ def _qualified(w: Walker, node: int) -> int | None:
     return leaf
 
 
+def _field_access(w: Walker, node: int) -> Steps | None:
+    kinds = w.tree.kinds
+    if w.tree.children(node) and kinds[node + 1] in ("this", "parenthesized_expression"):
+        return _access(w, node)
+    return w.tree.children(node)
+
+
 def _access(w: Walker, node: int) -> Steps | None:
-    if (leaf := w.variable_leaf(node)) is None:
-        return [part for part in w.tree.parts(node) if w.tree.fields[part] != "name" or w.tree.children(part)]
+    tree = w.tree
+    if tree.fields[node] in ("type", "name") or (leaf := w.variable_leaf(node)) is None:
+        return tree.children(node)
     w.use(leaf)
     return None
 
@@ -285,13 +295,14 @@ def _lambda(w: Walker, node: int) -> Steps:
 
 
 def _outputs(w: Walker) -> dict[str, set[int]]:
-    """For each function's name, the places at which all its declarations take a reference that can be assigned."""
+    """By a function's name, the places at which all its declarations take a reference that is not `const`."""
     if "outputs" not in w.notes:
         tree, found = w.tree, dict[str, set[int]]()
-        for node in (node for node, kind in enumerate(tree.kinds) if kind == "function_declarator"):
-            parameters = tree.parts(tree.child(node, "parameters"))
+        for node in tree.of_kind("function_declarator"):
+            has_reference = tree.source.find(b"&", tree.starts[node], tree.ends[node]) >= 0
+            parameters = tree.parts(tree.child(node, "parameters")) if has_reference else []
             places = {place for place, each in enumerate(parameters) if _is_assignable(tree, each)}
-            name = _full_path(tree, tree.child(node, "declarator"))[-1]
+            name = tree.spelling(tree.child(node, "declarator")).rpartition(":")[2]
             found[name] = found.get(name, places) & places
         w.notes["outputs"] = _OUTPUTS | found
     return w.notes["outputs"]
@@ -307,14 +318,17 @@ def _is_assignable(tree: SyntaxTree, parameter: int) -> bool:
 
 
 def _call(w: Walker, node: int) -> Steps:
-    """A variable that is passed by reference may be assigned to."""
     tree = w.tree
-    callee = tree.child(node, "function")
-    path = _full_path(tree, callee) if tree.kind(callee) in ("identifier", "qualified_identifier") else [""]
-    places = (_OUTPUTS if path[0] == "std" else _outputs(w)).get(path[-1])
-    if not places:
-        yield c.call(w, node)
-        return
+    if tree.children(node) and tree.kinds[node + 1].endswith("identifier"):
+        name = tree.text(node + 1)
+        if places := (_OUTPUTS if name.startswith("std::") else _outputs(w)).get(name.rpartition(":")[2]):
+            return _call_by_reference(w, node, places)
+    return c.call(w, node)
+
+
+def _call_by_reference(w: Walker, node: int, places: set[int]) -> Steps:
+    """The variables that it passes at these places may be assigned to."""
+    tree = w.tree
     value = yield from w.reading(c.call(w, node))
     for place, argument in enumerate(tree.parts(tree.child(node, "arguments"))):
         if place in places and (leaf := w.variable_leaf(argument)) is not None:
@@ -330,13 +344,9 @@ def _tie(w: Walker, node: int, value: Value, define: Definer) -> Step:
 def _binary(w: Walker, node: int) -> Steps:
     """`cin >> a >> b` assigns, unless the input fails."""
     tree, stream, targets = w.tree, node, []
-    while (
-        tree.kinds[stream] == "binary_expression"
-        and tree.operator(stream) == ">>"
-        and len(parts := tree.parts(stream)) == 2
-    ):
-        stream = parts[0]
-        targets.append(parts[1])
+    while len(children := tree.children(stream)) == 3 and tree.kinds[children[1]] == ">>":
+        stream = children[0]
+        targets.append(children[2])
     if not targets:
         return branches.binary(w, node)
     return _extraction(w, stream, targets[::-1]) if _is_input(w, stream) else [stream, *targets[::-1]]
@@ -370,6 +380,16 @@ def _extraction(w: Walker, stream: int, targets: list[int]) -> Steps:
 
 
 # Statements
+
+
+def _scoped_if_it_declares(handler: Handler) -> Handler:
+    scoped = loops.in_scope(handler)
+
+    def handle(w: Walker, node: int) -> Steps | None:
+        declares = w.tree.find(w.tree.child(node, "condition"), "init_statement", "declaration") is not None
+        return (scoped if declares else handler)(w, node)
+
+    return handle
 
 
 def _if(w: Walker, node: int) -> Steps:
@@ -419,15 +439,16 @@ RULES = replace(
         **_C.handlers,
         **by_kind(
             {
-                """destructor_name namespace_alias_definition concept_definition requires_clause
-                requires_expression template_parameter_list""": variables.ignore,
+                """raw_string_literal destructor_name namespace_alias_definition concept_definition
+                requires_clause requires_expression template_parameter_list""": variables.ignore,
                 "decltype noexcept static_assert_declaration": c.unevaluated,
                 "field_declaration": c.declaration,
                 _CLASSES: _class,
                 "enum_specifier": _enum,
                 "namespace_definition": _namespace,
                 "using_declaration": _using,
-                "field_expression qualified_identifier": _access,
+                "field_expression": _field_access,
+                "qualified_identifier": _access,
                 "function_definition": _function,
                 "field_initializer_list": _initialisers,
                 "lambda_expression": _lambda,
@@ -435,9 +456,9 @@ RULES = replace(
                 "new_expression delete_expression co_await_expression co_yield_statement": variables.call,
                 "binary_expression": _binary,
                 "attributed_statement": lambda w, node: branches.statements(w, w.tree.parts(node)[-1:]),
-                "if_statement": loops.in_scope(_if),
-                "switch_statement": loops.in_scope(_C.handlers["switch_statement"]),
-                "while_statement": loops.in_scope(loops.while_statement),
+                "if_statement": _scoped_if_it_declares(_if),
+                "switch_statement": _scoped_if_it_declares(_C.handlers["switch_statement"]),
+                "while_statement": _scoped_if_it_declares(loops.while_statement),
                 "for_range_loop": loops.in_scope(_range_for),
                 "co_return_statement": loops.return_statement,
                 "throw_statement": exceptions.throw,
@@ -495,9 +516,9 @@ NAMING = Naming(
 VOCABULARY = c.VOCABULARY | Vocabulary(
     keywords=words(
         """alignas alignof bool catch class co_await co_return co_yield concept const_cast consteval constexpr
-        constinit decltype delete dynamic_cast explicit export false final friend mutable namespace new noexcept
-        nullptr operator override private protected public reinterpret_cast requires static_assert static_cast
-        template this thread_local throw true try typeid typename using virtual"""
+        constinit decltype delete dynamic_cast explicit export false final friend mutable namespace new
+        noexcept nullptr operator override private protected public reinterpret_cast requires static_assert
+        static_cast template this thread_local throw true try typeid typename using virtual"""
     ),
     literal_text=words("raw_string_content raw_string_delimiter"),
     bracketing=words(

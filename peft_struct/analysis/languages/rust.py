@@ -7,7 +7,7 @@ from itertools import takewhile
 import tree_sitter_rust
 
 from peft_struct.analysis.comments import DocForm
-from peft_struct.analysis.forms import branches, loops, variables
+from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.mends import rust as mends
@@ -17,7 +17,6 @@ from peft_struct.analysis.rules import (
     Definer,
     Handler,
     Rules,
-    Step,
     Steps,
     TargetHandler,
     TypeReader,
@@ -97,14 +96,9 @@ def _let(w: Walker, node: int) -> Steps:
     source, otherwise = tree.child(node, "value"), tree.child(node, "alternative")
     value = yield from w.evaluate(source)
     if otherwise is not None:
-        yield branches.optional(w, node, _diverging(w, otherwise))
+        yield branches.optional(w, node, exceptions.diverging(w, otherwise))
     define = _binder(tree.ends[node], role=Role.MENTION if source is None else Role.DEFINE)
     yield _typed(w, node, value, define)
-
-
-def _diverging(w: Walker, step: Step) -> Steps:
-    yield step
-    w.flow.throw()
 
 
 def _let_condition(w: Walker, node: int) -> Steps:
@@ -189,7 +183,7 @@ def _match(w: Walker, node: int) -> Steps:
 
 def _early_return(w: Walker, node: int) -> Steps:
     """What `?` does once its operand is evaluated."""
-    return branches.optional(w, node, _diverging(w, None))
+    return branches.optional(w, node, exceptions.diverging(w, None))
 
 
 # Functions and items
@@ -294,7 +288,7 @@ def _is_no_variable(tree: SyntaxTree, leaf: int) -> bool:
 
 
 def _name(w: Walker, leaf: int) -> None:
-    """In a function every local is declared, so any other name is an item. Bare statements may lack theirs."""
+    """In a function every local is declared, so any other name is an item. Bare statements differ."""
     w.use(leaf, doubtful=w.flow.depth > 0)
 
 
@@ -328,9 +322,9 @@ RULES = Rules(
     handlers=by_kind(
         {
             """attribute_item inner_attribute_item use_declaration extern_crate_declaration macro_definition
-            struct_item union_item enum_item type_item associated_type function_signature_item scoped_identifier
-            scoped_type_identifier generic_type type_arguments type_parameter function_type where_clause
-            visibility_modifier token_tree""": variables.ignore,
+            struct_item union_item enum_item type_item associated_type function_signature_item
+            scoped_identifier scoped_type_identifier generic_type type_arguments type_parameter function_type
+            where_clause visibility_modifier token_tree""": variables.ignore,
             "identifier": _name,
             "let_declaration": _let,
             "let_condition": _let_condition,
@@ -412,8 +406,8 @@ NAMING = Naming(
 )
 VOCABULARY = Vocabulary(
     keywords=words(
-        """Self as async await break const continue crate dyn else enum extern false fn for if impl in let loop
-        match mod move mut pub ref return self static struct super trait true type unsafe use where while"""
+        """Self as async await break const continue crate dyn else enum extern false fn for if impl in let
+        loop match mod move mut pub ref return self static struct super trait true type unsafe use where while"""
     ),
     literals=grouped(
         {
@@ -427,8 +421,8 @@ VOCABULARY = Vocabulary(
     bracketing=words("type_parameters closure_parameters macro_invocation"),
     names=words("lifetime label"),
     name_holders=words(
-        """scoped_identifier scoped_type_identifier attribute token_tree use_declaration use_list use_as_clause
-        scoped_use_list use_wildcard macro_invocation"""
+        """scoped_identifier scoped_type_identifier attribute token_tree use_declaration use_list
+        use_as_clause scoped_use_list use_wildcard macro_invocation"""
     ),
     units=grouped(
         {

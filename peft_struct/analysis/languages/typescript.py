@@ -167,8 +167,8 @@ RULES = replace(
         **by_kind(
             {
                 "type_identifier": variables.ignore,
-                f"""type_annotation type_predicate_annotation asserts_annotation type_arguments type_parameters
-                interface_declaration type_alias_declaration implements_clause index_signature
+                f"""type_annotation type_predicate_annotation asserts_annotation type_arguments
+                type_parameters interface_declaration type_alias_declaration implements_clause index_signature
                 {_SIGNATURES}""": _type,
                 _CASTS: _cast,
                 "enum_declaration internal_module module": _merged,

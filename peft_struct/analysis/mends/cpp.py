@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from peft_struct.analysis.mends import c
+from peft_struct.analysis.mends.c_text import code_only, is_variable, near_errors, pattern, patterns
 from peft_struct.analysis.patches import (
-    Change,
     Fix,
     Patch,
     append,
@@ -25,43 +25,59 @@ def _as_braces(text: bytes, start: int, end: int) -> Fix:
     return [Patch(start, start + 1, b"{", "argument_list"), Patch(end - 1, end, b"}")]
 
 
-_REJECTED: dict[bytes, Change] = {
-    rb"\bif\s*+((?:!\s*+|not\s++)?consteval)\b": lambda text, start, end: [
-        *enclose(start, end),
-        *read_as(b"true")(text, start, end),
-    ],
-    rb"\(\s*+(this)\s++\w": read_as(b"const"),
-    rb"\b(export)\s++(?!module\b|import\b)[\w{]": hide,
-    rb"(\])\s*+(?:mutable|constexpr|consteval|noexcept|->[\w\s:<>]{1,80}\{)": append(b"()"),
-    rb"[\])]\s*+(static)\s*+(?:\{|->|noexcept|constexpr)": hide,
-    rb"=\s*+(\{)[^{};]{0,200}\}\s*+[,)]": lambda text, start, end: [insert(start, b"T")],
-    rb"(->\*)": lambda text, start, end: [Patch(start, end, b"%")],
-    rb"[^\w\s]\s*+(unsigned|signed|long|short)\s*+[({]": read_as(b"int"),
-    rb"(?:\*|\[(?:\s*+\w++\s*+,)*+)\s*+(\.\.\.)\s*+\w": hide,
-    rb"(?:[;{}:\n])\s*+(Q_OBJECT|Q_GADGET|signals\s*+:|Q_SIGNALS\s*+:|emit(?=\s++\w))": hide,
-    rb"\b(?:public|protected|private)\s++(slots|Q_SLOTS)\s*+:": hide,
-    rb"\bnew\s[\w\s:<>,]{1,200}?(\*[\s*]*+)\[": hide,
-    rb"\bnew\s++(const)\b": hide,
-    rb"\(\s*+(\w++\s*+=(?!=)(?:[^(){},;]|" + c.BRACKETS + rb")++),": lambda text, start, end: enclose(
-        start, end
-    ),
-    rb"\n(" + c.ATTRIBUTE_MACRO + rb")(?<=\))(?=[ \t\r]*+\n\s*+[^\s{:;])": append(b";"),
-    rb"[;{}]\s*+(?!return\b)\w[\w\s:<>,]{0,200}+[*&][\s*]*+\w++\s*+(" + c.BRACKETS + rb")\s*+;": _as_braces,
-    rb"(" + c.ATTRIBUTE_MACRO + rb")\s++(?:~\w|(\w++)::~?\2\b)": read_as(b"inline"),
-    # A macro after a member's name, as in `int n GUARDED_BY(lock);`
-    rb"[\w>*&]\s++(?!return\b|else\b)[a-z_]\w*+\s++(" + c.ATTRIBUTE_MACRO + rb")(?<=\))\s*+[;={]": hide,
+def _as_operator(text: bytes, start: int, end: int) -> Fix:
+    return [Patch(start, end, b"%")]
+
+
+def _as_condition(text: bytes, start: int, end: int) -> Fix:
+    return [*enclose(start, end), *read_as(b"true")(text, start, end)]
+
+
+_REJECTED = patterns(
+    {
+        # C++20 and later
+        rb"\bif\s*+((?:!\s*+|not\s++)?consteval)\b": _as_condition,
+        rb"\(\s*+(this)\s++\w": read_as(b"const"),
+        rb"\b(export)\s++(?!module\b|import\b)[\w{]": hide,
+        rb"(\])\s*+(?:mutable|constexpr|consteval|noexcept|->[\w\s:<>]{1,80}\{)": append(b"()"),
+        rb"[\])]\s*+(static)\s*+(?:\{|->|noexcept|constexpr)": hide,
+        rb"(?:\*|\[(?:\s*+\w++\s*+,)*+)\s*+(\.\.\.)\s*+\w": hide,
+        # Older
+        rb"(=)\s*+\{[^{};]{0,200}\}\s*+[,)]": append(b" T"),  # a parameter's default
+        rb"(->\*)": _as_operator,
+        rb"[^\w\s]\s*+(unsigned|signed|long|short)\s*+[({]": read_as(b"int"),
+        rb"\bnew\s[\w\s:<>,]{1,200}?(\*[\s*]*+)\[": hide,
+        rb"\bnew\s++(const)\b": hide,
+        rb"\(\s*+(\w++\s*+=(?!=)(?:[^(){},;]|<BRACKETS>)++),": lambda text, start, end: enclose(start, end),
+        rb"""(?x) [;{}] \s*+ (?!<KEYWORD>) \w[\w\s:<>,]{0,200}+ [*&][\s*]*+ \w++ \s*+
+        (?= [^;=]{0,200}? (?: \w\.\w | -> | " | \(\) | [(,]\s*+\d | \bnew\b )) (<BRACKETS>) \s*+ ;""": _as_braces,
+        # Macros: Qt's, one that is a declaration, one before a constructor, and one after a member's name
+        rb"<START>(Q_OBJECT|Q_GADGET|signals\s*+:|Q_SIGNALS\s*+:|emit(?=\s++\w))": hide,
+        rb"\b(?:public|protected|private)\s++(slots|Q_SLOTS)\s*+:": hide,
+        rb"\n(<MACRO><BRACKETS>)(?=[ \t\r]*+\n\s*+[^\s{:;])": append(b";"),
+        rb"(<ATTRIBUTE>)\s++(?:~\w|(\w++)::~?\2\b)": read_as(b"inline"),
+        rb"[\w>*&]\s++(?!<KEYWORD>)[a-z_]\w*+(?:\[[\w:]*+\])?\s++(<MACRO><BRACKETS>)\s*+[;={]": hide,
+    }
+)
+_EXPORTED = patterns(
+    {
+        rb"""(?x) (?:class|struct) \s++ (<ATTRIBUTE>) \s++ (?!final\b) [A-Za-z_][\w:]*+ \s*+ (?:final\s*+)?
+        (?: : | \{ (?= [^{};]*+; | \s*+\w++\s*+: ))""": hide,
+    }
+)
+_MEMBER_POINTERS = {
+    rb"(\.\*)(?<!\d\.\*)\s*+[A-Za-z_(]": _as_operator,
+    rb"[(\s]((?:\w++(?:<[\w\s,]*+>)?::)++)\*": hide,
 }
-_MISREAD: dict[bytes, Change] = {
-    rb"(?:class|struct)\s++("
-    + c.ATTRIBUTE_MACRO
-    + rb")\s++(?!final\b)[A-Za-z_][\w:]*+\s*+(?:final\s*+)?(?::|\{(?=[^{};]*+;|\s*+\w++\s*+:))": hide,
-    rb"(\.\*)(?<!\d\.\*)\s*+[A-Za-z_(]": lambda text, start, end: [Patch(start, end, b"%")],
-}
-_MEMBER_POINTER = {rb"[(\s]((?:\w++(?:<[\w\s,]*+>)?::)++)\*": hide}
 _MODULE = re.compile(
     rb"(?m)^(?:export[ \t]++)?(?:module|import)\b[ \t]*+(?:[\w.:]*+|<[\w./]++>|\"++)[ \t]*+;"
 )
-_OPENING = re.compile(rb"(?<=[\w>,])[\s*&]++(?:\w++|\[[\w\s,]++\])\s*+(\()(?!\s*+\))")
+_OPENING = re.compile(
+    pattern(
+        rb"""(?x) [\s*&] (?<=[\w>,][\s*&]) (?<!return\s) [\s*&]*+ (?:\w++|\[[\w\s,]++\]) \s*+
+        (?= (\() (?!\s*+(?:\)|const\b|\w++\s++\w)) ) (?= <BRACKETS> \s*+ [;,] )"""
+    )
+)
 _COMPARISON = re.compile(rb"<(?=[^;{}<>]{0,200}?(?:&&|\|\||,)[^;{}<>]{0,200}+>\s*+\()")
 _BLOCKS = ("compound_statement", "case_statement", "labeled_statement", "init_statement", "for_statement")
 _WRITTEN_AS_TYPES = (
@@ -74,21 +90,21 @@ _WRITTEN_AS_TYPES = (
 
 
 def repairs(root: Node, text: bytes) -> Iterator[Fix]:
-    code = c.code_only(text)
-    yield from c.near_errors(root, code, matching(code, _REJECTED))
+    yield from near_errors(root, text, _REJECTED)
     yield from c.shared_repairs(root, text)
 
 
 def heads(root: Node, text: bytes) -> Iterator[Fix]:
-    """What is misread with or without an error: `class API A {` is no function, and `import a;` no variable."""
-    code = c.code_only(text)
-    yield from matching(code, _MISREAD)
-    yield from matching(code, _MEMBER_POINTER) if b"::*" in code else ()
-    yield from (hide(text, *match.span()) for match in _MODULE.finditer(code))
+    """Misread with or without an error: `class API A {` is no function, and `import a;` no variable."""
+    code = code_only(text)
+    yield from matching(code, _EXPORTED) if b"class" in code or b"struct" in code else ()
+    yield from matching(code, _MEMBER_POINTERS) if b"::*" in code or b".*" in code else ()
+    if b"module" in code or b"import" in code:
+        yield from (hide(text, *match.span()) for match in _MODULE.finditer(code))
 
 
 def corrections(root: Node, text: bytes) -> Iterator[Fix]:
-    code = c.code_only(text)
+    code = code_only(text)
     yield from heads(root, text)
     yield from c.corrections(root, text)
     # `T a(b);` is read as a function, and `T *a(b, 1);` as a product.
@@ -106,7 +122,7 @@ def corrections(root: Node, text: bytes) -> Iterator[Fix]:
         template = arguments and arguments.parent
         if template and template.type == "template_function":
             start, end = template.children[0].byte_range
-            if c.is_variable(root, code, code[start:end], start):
+            if is_variable(root, code, code[start:end], start):
                 yield enclose(start, end)
 
 
@@ -127,7 +143,7 @@ def _product(root: Node, code: bytes, arguments: Node) -> Node | None:
     )
     return (
         statement
-        if is_type and not c.is_variable(root, code, code[slice(*left.byte_range)], left.start_byte)
+        if is_type and not is_variable(root, code, code[slice(*left.byte_range)], left.start_byte)
         else None
     )
 
@@ -157,7 +173,7 @@ def _initialised(root: Node, code: bytes, arguments: Node) -> Node | None:
     names = (code[part.start_byte : part.end_byte] for part in parts)
     return (
         declaration
-        if is_local or any(c.is_variable(root, code, name, arguments.start_byte) for name in names)
+        if is_local or any(is_variable(root, code, name, arguments.start_byte) for name in names)
         else None
     )
 

@@ -15,7 +15,7 @@ _REJECTED: dict[bytes, Change] = {
     rb"\b(accessor)[ \t]+(?!(?:in|of|as|instanceof|satisfies|from)\b)[\w$#]": read_as(b"static"),
 }
 _AMPERSAND = re.compile(rb"&(?!#?\w+;)")
-_BETWEEN_TAGS = re.compile(rb"\r\n\s*+(?=[<{])")
+_BETWEEN_TAGS = re.compile(rb"\r(?<=[>}]\r)\n\s*+(?=[<{])")
 _LET_ALONE = re.compile(rb"let(?=[ \t]*(?://[^\n]*)?\r?\n\s*[\w$\[{/])")
 
 
@@ -37,7 +37,7 @@ def repairs(root: Node, text: bytes) -> Iterator[Fix]:
 def corrections(root: Node, text: bytes) -> Iterator[Fix]:
     """A line break after `let` ends no statement, and in JSX a Windows line end between tags is no text."""
     for match in _BETWEEN_TAGS.finditer(text):
-        if token_at(root, match.start()).type == "jsx_text" and text[match.start() - 1] in b">}":
+        if token_at(root, match.start()).type == "jsx_text":
             yield [Patch(*match.span(), b"\n")]
     for match in _LET_ALONE.finditer(text):
         token = token_at(root, match.start())

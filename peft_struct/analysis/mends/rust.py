@@ -32,7 +32,9 @@ _LOGGING = words("trace debug info warn error anyhow bail ensure")
 _MACRO = re.compile(rb"!(?=\s*[(\[])")
 _PLACEHOLDER = re.compile(rb"\\u\{\w*\}|\\.|\{\{|\{([^{}]*)\}")
 _RAW_PLACEHOLDER = re.compile(rb"\{\{|\{([^{}]*)\}")
-_CAPTURE = re.compile(rb"\A(?!\d)[\w\x80-\xff]+(?=\s*(?::|\Z))|(?!\d)[\w\x80-\xff]+(?=\$)")
+_CAPTURE = re.compile(
+    rb"\A(?!\d)[\w\x80-\xff]+(?=\s*(?::|\Z))|(?<![A-Za-z_\x80-\xff])(?!\d)[\w\x80-\xff]++(?=\$)"
+)
 _TEXT = ("line_comment", "block_comment", "doc_comment", "string_content", "char_literal")
 _PRIMITIVE = rb"(?:[iu](?:8|16|32|64|128|size)|f32|f64|bool|char|str)"
 _REJECTED: dict[bytes, Change] = {
@@ -95,9 +97,9 @@ def _is_within(tokens: Node | None, parsed: set[int]) -> bool:
     while tokens and tokens.type == "token_tree":
         if tokens.id in parsed:
             return True
-        if (before := tokens.prev_sibling) and before.type == "!":
-            if (name := before.prev_sibling) and name.type == "identifier":
-                return False
+        mark = tokens.prev_sibling
+        if mark and mark.type == "!" and (name := mark.prev_sibling) and name.type == "identifier":
+            return False
         tokens = tokens.parent
     return False
 

@@ -19,27 +19,21 @@ from peft_struct.analysis.patches import (
 )
 
 _GAP = rb"(?:\s|//[^\n]*|/\*(?:[^*]|\*(?!/))*+\*/)*+"
+_MODULE = rb"\(\s*['\"][^'\"\n]*['\"]\s*\)"
+_GENERIC_CALL = rb"<%s(?:const\s+)?[\w$]+\s*(?:[,=]|>\s*\(|extends\b)" % _GAP
 _REJECTED: dict[bytes, Change] = {
-    # Variance
-    rb"[<,]" + _GAP + rb"(in\s+out|in|out)(?=\s+(?!extends\b)[\w$]+\s*(?:[,>=]|extends\b))": hide,
+    rb"[<,]%s(in\s+out|in|out)(?=\s+(?!extends\b)[\w$]+\s*(?:[,>=]|extends\b))" % _GAP: hide,
     rb"\bexport\s+(type)\s*\*": hide,
     rb"\babstract\s+(override)\b": hide,
     rb"\bexport\s+default\s+(abstract)\s+class\s*(?:[{<]|extends\b)": hide,
-    rb"\bfor\s*(?:await\s*)?\(" + _GAP + rb"((?:await\s+)?using)\s+[\w$]+\s+of\b": read_as(b"const"),
-    # A module as a type
-    rb"\bimport\s*(\(\s*['\"][^'\"\n]*['\"]\s*\))(?=(?:\s*\.\s*[\w$]+)*\s*[<>\[&|])": lambda text, start, end: [
-        *read_as(b"Module")(text, text.rindex(b"import", 0, start), end)
-    ],
+    rb"\bfor\s*(?:await\s*)?\(%s((?:await\s+)?using)\s+[\w$]+\s+of\b" % _GAP: read_as(b"const"),
+    rb"\b(import\s*%s)(?=(?:\s*\.\s*[\w$]+)*\s*[<>\[&|])" % _MODULE: read_as(b"Module"),  # as a type
+    rb"(\\.)\$\{infer\b": lambda text, start, end: [Patch(start, end, b"_")],  # an escape in a template type
     # Names that the grammar takes for keywords
     rb"\b(using|unique|abstract)(?=\s*(?:[.,;:)=]|\?:))": read_as(b"name"),
-    rb"[\[(,]" + _GAP + rb"(any|boolean|number|object|string|symbol)(?:\??:|\)\s*=>)": read_as(b"name"),
-    rb"(\\.)\$\{infer\b": lambda text, start, end: [Patch(start, end, b"_")],
+    rb"[\[(,]%s(any|boolean|number|object|string|symbol)(?:\??:|\)\s*=>)" % _GAP: read_as(b"name"),
     # A member of a type that follows one with no semicolon
-    rb"([\w$>\])}'\"])(?<!=>)[ \t]*\r?\n"
-    + _GAP
-    + rb"(?:in\w*\??:|<"
-    + _GAP
-    + rb"(?:const\s+)?[\w$]+\s*(?:[,=]|>\s*\(|extends\b))": append(b";"),
+    rb"([\w$>\])}'\"])(?<!=>)[ \t]*\r?\n%s(?:in\w*\??:|%s)" % (_GAP, _GENERIC_CALL): append(b";"),
 }
 _USING = re.compile(rb"using(?=[ \t]+[\w$]+\s*[=:])")
 _POSTFIX = re.compile(rb">(?=\s*[(`])|!(?=\s*[.\[(?])")
