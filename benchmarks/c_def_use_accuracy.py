@@ -20,6 +20,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
 
+from def_use_accuracy import Tally
 from llvm_def_use import Function, Local, Module, Place
 
 from peft_struct.analysis import analyze, has_errors, language_of, parse
@@ -35,21 +36,8 @@ Pair = tuple[int, int, int]  # the bytes of a variable's declaration, of a defin
 
 
 @dataclass
-class Tally:
-    counts: Counter[str] = field(default_factory=Counter)
-    disagreements: defaultdict[tuple[str, str], list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def share(self, side: str) -> float:
-        wrong = sum(len(each) for (own, _), each in self.disagreements.items() if own == side)
-        return self.counts["agreed"] / max(1, self.counts["agreed"] + wrong)
-
-    @property
-    def precision(self) -> float:
-        return self.share("extra")
-
-    @property
-    def recall(self) -> float:
-        return self.share("missed")
+class ClangTally(Tally):
+    left_out: Counter[str] = field(default_factory=Counter)
 
 
 def clang(language: str, flags: Sequence[str], *arguments: str, given: bytes | None = None) -> bytes | None:
@@ -83,7 +71,8 @@ def expand(path: Path, language: str, flags: Sequence[str]) -> tuple[bytes, byte
             own.append(line * (is_own or depth > 0))  # a function may include a part of its body
             tokens = _TOKEN.findall(own[-1])
             depth += tokens.count(b"{") - tokens.count(b"}")
-    return b"\n".join(whole), b"\n".join(own)
+    # The standard library compiles only as a system header.
+    return b'# 1 "<stdin>" 3\n' + b"\n".join(whole), b"\n".join(own)
 
 
 def macro_calls(source: bytes, macros: dict[bytes, bool]) -> dict[int, int]:
@@ -165,17 +154,24 @@ class File:
             node = self.tree.parents[node]
         return node
 
-    def ours(self, tally: Tally) -> set[Pair]:
+    def ours(self, tally: ClangTally) -> set[Pair]:
         tree, analysis, pairs = self.tree, self.analysis, set()
+        # clang declares a parameter of the old style where its type is written.
+        declared = {
+            number: leaf for leaf, number in analysis.bindings.items() if tree.starts[leaf] in self.functions
+        }
         for definition, use in analysis.data_flow:
-            declaration = analysis.variables[analysis.bindings[use]].definitions[0]
-            variable, site = tree.starts[declaration], self.site(tree.starts[use])
-            if variable not in self.functions:
+            if (declaration := declared.get(analysis.bindings[use])) is None:
                 continue
+            variable, site, definition = (
+                tree.starts[declaration],
+                self.site(tree.starts[use]),
+                max(definition, declaration),
+            )
             if site in self.calls and not self.accesses[variable] & {(site, False), (site, True)}:
-                tally.counts["not compared, as the macro drops its argument"] += 1
+                tally.left_out["pairs into an argument that its macro drops"] += 1
             elif (holder := self.holder(use)) > declaration and tree.kinds[holder] == "lambda_expression":
-                tally.counts["not compared, as they lead into a lambda's copy"] += 1
+                tally.left_out["pairs into a lambda's copy"] += 1
             else:
                 pairs.add((variable, self.site(tree.starts[definition]), site))
         return pairs
@@ -221,27 +217,28 @@ class File:
         text = self.source[max(self._lines[line - 1], byte - 40) : min(self._lines[line], byte + 40)]
         return f"{line} `{text.decode(errors='replace').strip()}`"
 
-    def compare(self, tally: Tally) -> None:
+    def compare(self, tally: ClangTally) -> None:
         ours = self.ours(tally)
         unwritten = {
             pair
             for pair in self.theirs
             if any(site in self.calls and not self._is_written_in(site, pair[0]) for site in pair[1:])
         }
-        tally.counts["not compared, as only a macro's body names the variable"] += len(unwritten)
+        tally.left_out["pairs that only a macro's body names"] += len(unwritten)
         self.theirs -= unwritten
-        tally.counts["agreed"] += len(ours & self.theirs)
+        tally.agreed += len(ours & self.theirs)
         for pair in sorted(ours ^ self.theirs):
             name = next(_TOKEN.finditer(self.source, pair[0]))[0].decode()
             lines = " -> ".join(map(self._shown, pair[1:]))
-            side = "extra" if pair in ours else "missed"
-            tally.disagreements[side, self.cause(pair, pair in ours)].append(f"{self.path}: {name} {lines}")
+            side, kind = "extra" if pair in ours else "missed", self.cause(pair, pair in ours)
+            getattr(tally, side)[kind] += 1
+            tally.examples[kind].append(f"{side} {self.path}: {name} {lines}")
 
 
 def compare(
     language: str, projects: Iterable[Path], flags: Sequence[str] = (), expanded: bool = False
-) -> Tally:
-    tally, emit = Tally(), ("-O0", "-g", "-fno-discard-value-names", "-S", "-emit-llvm")
+) -> ClangTally:
+    tally, emit = ClangTally(), ("-O0", "-g", "-fno-discard-value-names", "-S", "-emit-llvm")
     for project in projects:
         folders = [project, *(path for path in sorted(project.glob("*")) if path.is_dir())]
         for path in sorted(project.rglob("*")):
@@ -250,16 +247,19 @@ def compare(
             own = [f"-iquote{path.parent}", *(f"-idirafter{folder}" for folder in folders), *flags]
             if expanded:
                 whole, source = expand(path, language, own)
-                text, macros = whole and clang(language, flags, *emit, "-", given=whole), dict[bytes, bool]()
+                text, macros = source and clang(language, flags, *emit, "-", given=whole), dict[bytes, bool]()
             else:
                 text = clang(language, own, *emit, str(path))
                 source, macros = preprocess(path.read_bytes(), language, own) if text else (b"", {})
-            tally.counts["files" if text else "files that do not compile alone"] += 1
+            if not text:
+                tally.left_out["files that do not compile alone"] += 1
+                continue
+            tally.files += 1
             file = File(path, language, source, macros)
             written = {number for number, line in enumerate(source.split(b"\n"), 1) if line.strip()}
-            module = Module((text or b"").decode(errors="replace"))
+            module = Module(text.decode(errors="replace"))
             functions = list(module.functions("<stdin>" if expanded else path.name, written))
-            tally.counts["functions"] += len({each.line for each in functions})
+            tally.functions += len({each.line for each in functions})
             for function in functions:
                 file.add(function)
             file.compare(tally)
@@ -275,12 +275,9 @@ def main() -> None:
     parser.add_argument("--show", help="list the disagreements whose kind holds this text")
     options = parser.parse_args()
     tally = compare(options.language, options.projects, shlex.split(options.flags), options.expand)
-    print(*(f"{count:8,} {name}" for name, count in tally.counts.items()), sep="\n")
-    print(f"precision {tally.precision:.2%}, recall {tally.recall:.2%}")
-    for (side, kind), examples in sorted(tally.disagreements.items()):
-        print(f"{len(examples):8,} {side}: {kind}")
-        if options.show is not None and options.show in kind:
-            print(*examples, sep="\n")
+    tally.report(options.show)
+    for name, count in (+tally.left_out).items():
+        print(f"{count:6} left out: {name}")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from itertools import accumulate
 from pathlib import Path
 from types import CodeType
 
-from peft_struct.analysis import analyze, parse
+from peft_struct.analysis import SyntaxTree, analyze, parse
 
 LOADS = {"LOAD_FAST", "LOAD_DEREF", "LOAD_CLASSDEREF"}
 STORES = {"STORE_FAST", "STORE_DEREF"}
@@ -158,6 +158,27 @@ class Tally:
     def recall(self) -> float:
         return self.agreed / (self.agreed + self.missed.total())
 
+    def disagree(
+        self, kind: str, is_missed: bool, label: str, tree: SyntaxTree, pair: tuple[int, int]
+    ) -> None:
+        """Count a pair that only the reference has, if `is_missed`, or else only the analysis."""
+        (self.missed if is_missed else self.extra)[kind] += 1
+        lines = " -> ".join(str(tree.lines[leaf]) for leaf in pair)
+        self.examples[kind].append(
+            f"{'missed' if is_missed else 'extra'} {label}: {tree.text(pair[0])} {lines}"
+        )
+
+    def report(self, show: str | None) -> None:
+        """Print the figures, and each disagreement whose kind holds the text `show`."""
+        print(f"{self.files} files, {self.functions:,} functions, {self.agreed:,} pairs agreed")
+        print(f"precision {self.precision:.2%}, recall {self.recall:.2%}")
+        for side, counts in (("extra", self.extra), ("missed", self.missed)):
+            for kind, count in counts.most_common():
+                print(f"{count:6} {side}: {kind}")
+        for kind, examples in self.examples.items():
+            if show and show in kind:
+                print(*examples, sep="\n")
+
 
 class Module:
     """One file, as the analysis sees it and as the compiler does."""
@@ -268,10 +289,7 @@ class Module:
                 kind = "a stored generator expression may run later"
             else:
                 kind = "the compiler dropped the code" if not compiled.issuperset(pair) else "other"
-            (tally.missed if pair in theirs else tally.extra)[kind] += 1
-            lines = " -> ".join(str(self.tree.lines[leaf]) for leaf in pair)
-            side = "missed" if pair in theirs else "extra"
-            tally.examples[kind].append(f"{side} {label}: {self.tree.text(pair[0])} {lines}")
+            tally.disagree(kind, pair in theirs, label, self.tree, pair)
 
     def in_generator(self, node: int) -> bool:
         while node > 0 and self.tree.kinds[node] != "generator_expression":
@@ -306,15 +324,7 @@ def main() -> None:
     options = parser.parse_args()
     if sys.version_info[:2] != (3, 11):
         sys.exit("the reference reads the bytecode of Python 3.11")
-    tally = compare(library_files()[:: options.every])
-    print(f"{tally.files} files, {tally.functions:,} functions, {tally.agreed:,} pairs agreed")
-    print(f"precision {tally.precision:.2%}, recall {tally.recall:.2%}")
-    for side, counts in (("extra", tally.extra), ("missed", tally.missed)):
-        for kind, count in counts.most_common():
-            print(f"{count:6} {side}: {kind}")
-    for kind, examples in tally.examples.items():
-        if options.show and options.show in kind:
-            print(*examples, sep="\n")
+    compare(library_files()[:: options.every]).report(options.show)
 
 
 if __name__ == "__main__":

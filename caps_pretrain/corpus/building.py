@@ -20,6 +20,8 @@ from peft_struct.storage import claim, replacing, require_same, write_json
 
 MAX_CHARS = 2000
 VALIDATION_SHARE = 0.05
+# What "all" meant to earlier releases. A corpus that one of them finished from the same files is kept.
+_FIRST_LANGUAGES = list(LANGUAGES[: LANGUAGES.index("typescript")])
 _LEDGER = ".ledger"
 _JOB_CHARS = 50_000
 _JOB_TEXTS = 1000
@@ -82,6 +84,8 @@ def build_corpus(
     with claim(out, RECORD):
         if (out / RECORD).exists():
             record = read_record(out)
+            if not named and "languages" in record and record["settings"]["languages"] == _FIRST_LANGUAGES:
+                settings["languages"] = _FIRST_LANGUAGES
             require_same(out, record["settings"], settings)
         if "languages" not in record:
             write_json(out / RECORD, record)

@@ -63,6 +63,7 @@ class Program:
                 (field in TYPE_FIELDS or kind in self.kinds.types or kind.endswith("_type"))
                 and tree.starts[node] >= covered
                 and tree.named[node]
+                and kind not in self.kinds.groups
                 and tree.source.find(b"{", tree.starts[node], tree.ends[node]) < 0
             ):
                 found.add(node)

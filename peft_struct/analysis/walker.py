@@ -7,7 +7,17 @@ from itertools import pairwise
 
 from peft_struct.analysis.control_flow import Block, Function
 from peft_struct.analysis.rules import Definer, Handler, Rules, Step, Steps
-from peft_struct.analysis.scopes import END, UNKNOWN, Occurrence, Role, Scope, ScopeKind, Value, Variable
+from peft_struct.analysis.scopes import (
+    END,
+    UNKNOWN,
+    Occurrence,
+    Role,
+    Scope,
+    ScopeKind,
+    Value,
+    Variable,
+    Window,
+)
 from peft_struct.analysis.syntax import SyntaxTree
 
 _JUMPS = ("break_statement", "continue_statement", "goto_statement")
@@ -161,6 +171,15 @@ class Walker:
         variable = self.scope.declare(name, start, end, fresh=fresh)
         self.introduce(leaf, variable, value, role)
         return variable
+
+    def shadow(self, leaf: int, start: int = 0) -> None:
+        """Declare a name that is no variable, such as a type, so that it hides any outer variable's."""
+        name, scope = self.tree.text(leaf), self.scope.parent
+        while scope and name not in scope.names:
+            scope = scope.parent
+        if scope:
+            nothing = Variable(name, self.scope.node, self.scope.function)
+            self.scope.windows.insert(0, Window(name, nothing, self.scope, start, public=True))
 
     def introduce(
         self,

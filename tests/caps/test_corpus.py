@@ -253,3 +253,19 @@ def test_code_in_another_language_is_counted_and_may_not_be_most_of_a_folder(tmp
     with pytest.raises(InputError, match=r"9 Kotlin, 3 javascript.*--language"):
         build(tmp_path / "code", tmp_path / "corpus")
     assert skipped(build(tmp_path / "code", tmp_path / "corpus", languages=["js"])) == {"Kotlin file": 9}
+
+
+def test_a_corpus_of_all_the_first_eight_languages_is_still_the_default_one(tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "a.java").write_text(SUMS["java"])
+    first = build(tmp_path / "code", tmp_path / "corpus", languages=LANGUAGES[:8])
+    assert build(tmp_path / "code", tmp_path / "corpus").record == first.record
+    with pytest.raises(InputError, match="languages"):
+        build(tmp_path / "code", tmp_path / "corpus", languages=["java"])
+
+
+def test_a_header_is_annotated_in_its_folders_language(tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code" / "a.cc").write_text("int A::f() { return 1; }")
+    (tmp_path / "code" / "a.h").write_text(SUMS["cpp"])
+    assert [row["language"] for row in rows(build(tmp_path / "code", tmp_path / "corpus"))] == ["cpp"] * 2

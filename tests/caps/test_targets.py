@@ -29,6 +29,9 @@ AWKWARD = [
     ("php", "<?php if ($a) { ?>\n<b>text</b>\n<?php echo $a; } ?>\n<i>more</i>\n"),
     ("php", "<?php\n$a = <<<END\n  text $b\n  END;\necho $a;\n"),
     ("ruby", "a = <<~END\n  text #{b}\nEND\nputs a if a\nw = %w(x\ny)\n=begin\nnote\n=end\n"),
+    ("rust", 'fn f(a: u8) {\n  print!("{a}\n{a}");\n  let s = r#"\n"#; /// b\n  m! { a;\n }\n}'),
+    ("cpp", 'void f(int a) {\n  T b(a); auto s = R"x(\n)x";\n}'),
+    ("typescript", "let a: `b\n${C}` = f<D>(1); g(<p>\n text</p>)\n"),
     ("go", "func f() { s := `a\nb`; g(s) }"),
 ]
 
@@ -203,6 +206,12 @@ def test_packages_field_names_and_bare_calls_are_not_data():
     assert "data=[v]]" in annotate(go, "go", "dependencies")
     assert "keyed_element[k, var[int]]" in annotate(go, "go", "sememes", abstract_names=True)
     assert "data=[v]]" in annotate("def f(v)\n  show v, total\nend", "ruby", "dependencies")
+
+
+def test_typescripts_annotations_are_types():
+    assert annotate("let a: B<C>[] = d", "typescript", "sememes", abstract_names=True) == (
+        "declare[let, assign[var[B<C>[]], type[B<C>[]], op[=], var[?]]]"
+    )
 
 
 def test_an_operator_of_two_words_is_written_once():

@@ -37,6 +37,10 @@ _NEVER_RETURN = words(
     __builtin_unreachable __builtin_trap std::abort std::exit std::_Exit std::quick_exit std::longjmp
     std::terminate std::unreachable std::rethrow_exception"""
 )
+# These macros take a pointer, then a type and one of its members.
+_CONTAINER_OF = words(
+    "container_of list_entry list_first_entry list_last_entry hlist_entry CONTAINING_RECORD"
+)
 _NO_RETURN = re.compile(rb"no_?return")
 _PRIMITIVES = words("void char short int long float double signed unsigned bool _Bool size_t")
 _HOLDERS = words("parenthesized_declarator attributed_declarator reference_declarator variadic_declarator")
@@ -149,7 +153,9 @@ def function(w: Walker, node: int, first: Step = None) -> Steps:
         return
     with w.function(node):
         yield first
-        yield parameters(w, signatures[-1]) if signatures else None
+        if signatures:
+            yield parameters(w, signatures[-1])
+            yield tree.find_all(signatures[-1], "trailing_return_type", "noexcept")
         for part in tree.parts(node):
             if tree.kinds[part] == "declaration":
                 yield declaration(w, part, Role.MENTION)
@@ -164,6 +170,13 @@ def parameters(w: Walker, node: int | None) -> Steps:
             w.declare(part)
         elif w.tree.kinds[part] in _PARAMETERS:
             yield declaration(w, part)
+
+
+def _typedef(w: Walker, node: int) -> Steps:
+    for declarator in w.tree.parts(node, "declarator") if w.flow.depth else ():
+        for name in declarators(w.tree, declarator)[-1:]:
+            w.shadow(name, w.tree.starts[name])
+    return w.tree.parts(node, "type")
 
 
 def _not_variables(w: Walker) -> set[str]:
@@ -299,6 +312,8 @@ def call(w: Walker, node: int) -> Steps:
     name = tree.text(node + 1) if is_named else ""
     if macro := _macros(w).get(name):
         return _macro(w, node, macro, tree.parts(tree.child(node, "arguments")))
+    if name in _CONTAINER_OF:
+        return tree.parts(tree.child(node, "arguments"))[:1]
     return (
         exceptions.diverging(w, variables.call(w, node))
         if name in _never_return(w)
@@ -419,7 +434,8 @@ RULES = Rules(
             "attribute_declaration parameter_list gnu_asm_goto_list": variables.ignore,
             _PREPROCESSOR_BRANCHES: _preprocessor_branch,
             "declaration": declaration,
-            "type_definition field_declaration": lambda w, node: w.tree.parts(node, "type"),
+            "type_definition": _typedef,
+            "field_declaration": lambda w, node: w.tree.parts(node, "type"),
             "struct_specifier union_specifier enum_specifier": lambda w, node: w.tree.parts(node, "body"),
             "enumerator": lambda w, node: variables.store(
                 w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.declare, "int"

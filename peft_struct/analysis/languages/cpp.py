@@ -461,7 +461,7 @@ RULES = replace(
                 "while_statement": _scoped_if_it_declares(loops.while_statement),
                 "for_range_loop": loops.in_scope(_range_for),
                 "co_return_statement": loops.return_statement,
-                "throw_statement": exceptions.throw,
+                "throw_statement throw_expression": exceptions.throw,
                 "try_statement": exceptions.try_statement(
                     lambda w, node: (w.tree.find(node, "field_initializer_list"), w.tree.child(node, "body"))
                 ),

@@ -1,8 +1,8 @@
 """Rust: each `let` makes a new variable, patterns bind, and blocks and loops are expressions."""
 
 import re
-from collections.abc import Mapping
-from itertools import takewhile
+from collections.abc import Iterator, Mapping
+from itertools import pairwise, takewhile
 
 import tree_sitter_rust
 
@@ -192,6 +192,8 @@ def _early_return(w: Walker, node: int) -> Steps:
 def _function(w: Walker, node: int) -> Steps:
     """It sees the constants and statics around it, and no local."""
     tree = w.tree
+    if tree.kinds[tree.parents[node]] == "block":
+        w.shadow(tree.child(node, "name") or node)
     with w.function(node, opaque=True):
         yield tree.child(node, "type_parameters"), tree.child(node, "parameters")
         if (body := tree.child(node, "body")) is not None:
@@ -246,7 +248,8 @@ def _macro(w: Walker, node: int) -> Steps:
     name = tree.spelling(tree.child(path, "name") or path)
     arguments = tree.child(node, "arguments")
     if arguments is None and name not in _QUOTING:
-        _tokens(w, node)
+        for leaf in _named_in(tree, tree.find(node, "token_tree")):
+            w.use(leaf, doubtful=True)
     for part in tree.parts(arguments):
         is_named = name in mends.FORMATTING and tree.kinds[part] == "assignment_expression"
         yield tree.child(part, "right") if is_named else part
@@ -257,30 +260,46 @@ def _macro(w: Walker, node: int) -> Steps:
         yield _early_return(w, node)
 
 
-def _tokens(w: Walker, node: int) -> None:
-    """Each name that a variable has is a use, unless it is a member or a path, or the macro may bind it."""
-    tree = w.tree
-    tokens = tree.find(node, "token_tree")
-    leaves = [each for each in tree.subtree(tokens or node) if not tree.children(each)] if tokens else []
-    texts = ["", *map(tree.text, leaves), ""]
-    binding, bound, names = "", set(), []
-    for before, leaf, text, after in zip(texts, leaves, texts[1:], texts[2:], strict=False):
-        if tree.kinds[leaf] in ("identifier", "self"):
-            if binding:
-                bound.add(text)
-            elif before not in (".", "::", "'", "$", "fn") and after not in ("::", "!", ":"):
-                names.append((leaf, text, after))
-        if text in binding.split():
-            binding = ""
-        elif text in ("let", "for") or (text == "|" and before in ("(", ",", "=", "move")):
-            binding = {"let": "= ;", "for": "in {", "|": "|"}[text]
-    for leaf, text, after in names:
-        if text in bound:
-            continue
-        if after == "=":  # a named argument, or a pattern of `select!`
-            bound.add(text)
-        else:
-            w.use(leaf, doubtful=True)
+def _may_bind(tree: SyntaxTree, leaves: list[int]) -> set[str]:
+    """The names, among a macro's tokens, that look like part of a pattern or like a named argument."""
+    names, closing, before = set(), "", ""
+    for leaf, following in pairwise(leaves):
+        kind, after = tree.kinds[leaf], tree.kinds[following]
+        if kind in closing.split():
+            closing = ""
+        elif kind in ("let", "for") or (kind == "|" and before in ("(", ",", "=", "move")):
+            closing = {"let": "= ;", "for": "in {", "|": "|"}[kind]
+        elif closing or (after == "=" and before != "."):
+            names.add(tree.text(leaf))
+        if (
+            kind == ")"
+            and after in ("=", "=>")
+            and not tree.text((group := tree.parents[leaf]) - 1).islower()
+        ):
+            names.update(map(tree.text, tree.find_all(group, "identifier")))
+        before = kind
+    return names
+
+
+def _named_in(tree: SyntaxTree, tokens: int | None) -> Iterator[int]:
+    """Each name among a macro's tokens that is no member, path or pattern."""
+    leaves = [each for each in tree.subtree(tokens) if not tree.children(each)] if tokens else []
+    bound = _may_bind(tree, leaves)
+    for before, leaf, after in zip(leaves, leaves[1:], leaves[2:], strict=False):
+        is_alone = tree.kinds[before] not in (".", "::", "'", "$", "fn") and tree.kinds[after] not in (
+            "::",
+            "!",
+            ":",
+        )
+        if is_alone and tree.kinds[leaf] in ("identifier", "self") and tree.text(leaf) not in bound:
+            yield leaf
+
+
+def _macro_definition(w: Walker, node: int) -> None:
+    """Its rules may name the locals before it, which they read wherever it is called."""
+    for rule in w.tree.find_all(node, "macro_rule") if w.flow.depth else ():
+        for leaf in _named_in(w.tree, w.tree.child(rule, "right")):
+            w.mention(leaf)
 
 
 def _is_no_variable(tree: SyntaxTree, leaf: int) -> bool:
@@ -321,11 +340,12 @@ RULES = Rules(
     splats=words("remaining_field_pattern range_expression"),
     handlers=by_kind(
         {
-            """attribute_item inner_attribute_item use_declaration extern_crate_declaration macro_definition
+            """attribute_item inner_attribute_item use_declaration extern_crate_declaration
             struct_item union_item enum_item type_item associated_type function_signature_item
             scoped_identifier scoped_type_identifier generic_type type_arguments type_parameter function_type
             where_clause visibility_modifier token_tree""": variables.ignore,
             "identifier": _name,
+            "macro_definition": _macro_definition,
             "let_declaration": _let,
             "let_condition": _let_condition,
             "const_item static_item const_parameter": _constant,
@@ -407,7 +427,8 @@ NAMING = Naming(
 VOCABULARY = Vocabulary(
     keywords=words(
         """Self as async await break const continue crate dyn else enum extern false fn for if impl in let
-        loop match mod move mut pub ref return self static struct super trait true type unsafe use where while"""
+        loop match mod move mut pub ref return self static struct super trait true type unsafe use where
+        while"""
     ),
     literals=grouped(
         {

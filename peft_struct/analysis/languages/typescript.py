@@ -239,6 +239,7 @@ VOCABULARY = javascript.VOCABULARY | Vocabulary(
             "cast": "as_expression type_assertion",
         }
     ),
+    types=words("nested_type_identifier type_query type_predicate"),
     groups=words("type_annotation"),
     wrappers=words("required_parameter accessibility_modifier override_modifier"),
 )

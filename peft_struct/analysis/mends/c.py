@@ -33,9 +33,8 @@ _REJECTED = patterns(
         rb"(#\s*+embed)\b": hide,
         rb'"\s*+(<MACRO>|(?:PRI|SCN)\w++)(?=\s*+[",);])': hide,  # "%" PRId64
         # Macros for attributes: before a declaration, between its type and name, and after it.
-        rb"(?:<START>|\A\s*+|>\s*+|\b(?:static|extern|inline|virtual)\s++)(<ATTRIBUTE>)(?=\s++<DECLARED>)": read_as(
-            b"const"
-        ),
+        rb"""(?x) (?: <START> | \A\s*+ | >\s*+ | \b(?:static|extern|inline|virtual)\s++ )
+        (<ATTRIBUTE>) (?= \s++ <DECLARED> )""": read_as(b"const"),
         rb"\b(?:static|extern|inline)\s++(?!<SPECIFIER>|<PRIMITIVE>)(\w++)(?=\s++<DECLARED>)": read_as(
             b"const"
         ),
@@ -44,7 +43,9 @@ _REJECTED = patterns(
         rb"(?:\)|\bconst|\bnoexcept)\s*+(<ATTRIBUTE>)(?=\s*+[{;:])": _hide_after_declarator,
     }
 )
-_C23 = {
+_ONLY_IN_C = {
+    # A function of the old style that returns a pointer
+    rb"(\*[\s*]*+)\w++\s*+\([\w\s,]++\)\s*+[a-zA-Z]\w*+[\s*]++\w[^(){}]{0,200}?;": hide,
     rb"\b(auto)\s++\w++\s*+=": append(b" int"),
     rb"\benum\b\s*+\w*+\s*+(:\s*+\w[\w\s]{0,40}?)\s*\{": hide,
     rb"\(\s*+(static|register|constexpr|thread_local)\b[^(){};]*+\)\s*+\{": hide,
@@ -83,7 +84,7 @@ def shared_repairs(root: Node, text: bytes) -> Iterator[Fix]:
 
 
 def repairs(root: Node, text: bytes) -> Iterator[Fix]:
-    yield from near_errors(root, text, _C23)
+    yield from near_errors(root, text, _ONLY_IN_C)
     yield from shared_repairs(root, text)
 
 

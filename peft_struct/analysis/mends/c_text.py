@@ -60,7 +60,7 @@ def statement_start(code: bytes, position: int) -> int:
 
 
 def faulty_statements(root: Node, code: bytes) -> list[list[int]]:
-    """The spans of those with an error, and of the next two. The parser may have made up the `;` before that."""
+    """The spans of those with an error, and of the next two, before which the parser may make up a `;`."""
     spans: list[list[int]] = []
     for node in errors(root):
         start, end = max(0, statement_start(code, node.start_byte) - 1), node.end_byte

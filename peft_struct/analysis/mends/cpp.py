@@ -44,13 +44,15 @@ _REJECTED = patterns(
         rb"(?:\*|\[(?:\s*+\w++\s*+,)*+)\s*+(\.\.\.)\s*+\w": hide,
         # Older
         rb"(=)\s*+\{[^{};]{0,200}\}\s*+[,)]": append(b" T"),  # a parameter's default
+        rb"[?:]\s*+(throw)\s++[^\s;]": read_as(b"co_await", "throw_expression"),
         rb"(->\*)": _as_operator,
         rb"[^\w\s]\s*+(unsigned|signed|long|short)\s*+[({]": read_as(b"int"),
         rb"\bnew\s[\w\s:<>,]{1,200}?(\*[\s*]*+)\[": hide,
         rb"\bnew\s++(const)\b": hide,
         rb"\(\s*+(\w++\s*+=(?!=)(?:[^(){},;]|<BRACKETS>)++),": lambda text, start, end: enclose(start, end),
         rb"""(?x) [;{}] \s*+ (?!<KEYWORD>) \w[\w\s:<>,]{0,200}+ [*&][\s*]*+ \w++ \s*+
-        (?= [^;=]{0,200}? (?: \w\.\w | -> | " | \(\) | [(,]\s*+\d | \bnew\b )) (<BRACKETS>) \s*+ ;""": _as_braces,
+        (?= [^;=]{0,200}? (?: \w\.\w | -> | " | \(\) | [(,]\s*+\d | \bnew\b ))
+        (<BRACKETS>) \s*+ ;""": _as_braces,
         # Macros: Qt's, one that is a declaration, one before a constructor, and one after a member's name
         rb"<START>(Q_OBJECT|Q_GADGET|signals\s*+:|Q_SIGNALS\s*+:|emit(?=\s++\w))": hide,
         rb"\b(?:public|protected|private)\s++(slots|Q_SLOTS)\s*+:": hide,
