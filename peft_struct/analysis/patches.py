@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import tree_sitter
 
-_TOKEN = re.compile(rb'(?s)(//[^\n]*|/\*.*?\*/)|[\w$\x80-\xff]+|"(?:[^"\\\n]|\\.)*"|::|\.\.\.|\S')
+_TOKEN = re.compile(rb'(?s)(//[^\n]*|/\*.*?\*/)|[\w$\x80-\xff]+|"(?:[^"\\\n]|\\.)*"|::|\.\.\.?|\S')
 
 
 class Patch(NamedTuple):

@@ -28,7 +28,7 @@ GRAMMAR = Grammar(
     documentation=block_comment((r"\\", r"\\\\"), *SLASHES_AND_TAGS, (r"\?(?=\?)", "? ")),
     identifiers=frozenset({"identifier", "type_identifier", "field_identifier", "statement_identifier"}),
     repairs=(mends.linkage, mends.repairs),
-    corrections=(mends.corrections,),
+    corrections=(mends.old_style, mends.corrections),
 )
 
 
@@ -42,6 +42,7 @@ _CONTAINER_OF = words(
     "container_of list_entry list_first_entry list_last_entry hlist_entry CONTAINING_RECORD"
 )
 _NO_RETURN = re.compile(rb"no_?return")
+_DECLARING = words("declaration field_declaration function_definition compound_statement")
 _PRIMITIVES = words("void char short int long float double signed unsigned bool _Bool size_t")
 _HOLDERS = words("parenthesized_declarator attributed_declarator reference_declarator variadic_declarator")
 _PARAMETERS = words("parameter_declaration optional_parameter_declaration variadic_parameter_declaration")
@@ -285,22 +286,18 @@ def _preprocessor_branch(w: Walker, node: int) -> Steps:
 def _never_return(w: Walker) -> frozenset[str]:
     """The standard library's functions, and those that this source declares so."""
     if "never return" not in w.notes:
-        tree, names = w.tree, set()
+        tree, names = w.tree, set[str]()
         for mark in _NO_RETURN.finditer(tree.source.lower()):
             node = max(0, bisect_right(tree.starts, mark.start()) - 1)
             if mark.end() > tree.ends[node] or tree.children(node):
                 continue
-            while node > 0 and tree.kinds[node] not in (
-                "declaration",
-                "function_definition",
-                "compound_statement",
-            ):
+            while node > 0 and tree.kinds[node] not in _DECLARING:
                 node = tree.parents[node]
             chain = declarators(tree, tree.child(node, "declarator"))
             names.update(
                 tree.text(leaf)
                 for leaf in chain[-1:]
-                if not _NO_RETURN.search(tree.text(leaf).lower().encode())
+                if not tree.starts[leaf] <= mark.start() < tree.ends[leaf]
             )
         w.notes["never return"] = _NEVER_RETURN | names
     return w.notes["never return"]

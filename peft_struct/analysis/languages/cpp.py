@@ -13,7 +13,7 @@ from peft_struct.analysis.languages import c
 from peft_struct.analysis.mends import cpp as mends
 from peft_struct.analysis.mends.c import linkage
 from peft_struct.analysis.naming import Naming
-from peft_struct.analysis.rules import Definer, Handler, Step, Steps, by_kind, words
+from peft_struct.analysis.rules import Definer, Handler, Steps, by_kind, words
 from peft_struct.analysis.scopes import Role, Scope, ScopeKind, Value, Variable, Window
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
@@ -335,9 +335,9 @@ def _call_by_reference(w: Walker, node: int, places: set[int]) -> Steps:
             w.assign(leaf, value, Role.MAY_DEFINE)
 
 
-def _tie(w: Walker, node: int, value: Value, define: Definer) -> Step:
+def _tie(w: Walker, node: int, value: Value, define: Definer) -> Steps:
     if _full_path(w.tree, w.tree.child(node, "function")) not in (["tie"], ["std", "tie"]):
-        return node
+        return (node,)
     return variables.unpack(w, w.tree.child(node, "arguments") or node, value, define)
 
 

@@ -82,8 +82,8 @@ def _field_pattern(w: Walker, node: int, value: Value, define: Definer) -> Steps
 
 
 def _alternatives(w: Walker, node: int, value: Value, define: Definer) -> Steps:
-    first, *rest = [variables.bind(w, part, value, define) for part in w.tree.parts(node)] or [None]
-    return branches.either(w, node, None, first, rest) if rest else (first,)
+    binds = [variables.bind(w, part, value, define) for part in w.tree.parts(node)]
+    return branches.either(w, node, None, binds[0], binds[1:]) if len(binds) > 1 else binds
 
 
 def _typed(w: Walker, node: int, value: Value, define: Definer) -> Steps:

@@ -137,8 +137,8 @@ def _imports(w: Walker, node: int) -> Steps:
 
 
 def _alias(w: Walker, node: int) -> Steps:
-    name, *target = w.tree.parts(node) or [None]
-    return variables.store(w, name, target[0] if target else None, javascript.let)
+    parts = w.tree.parts(node)
+    return variables.store(w, parts[0], parts[1], javascript.let) if len(parts) == 2 else ()
 
 
 def _export_specifier(w: Walker, node: int) -> None:

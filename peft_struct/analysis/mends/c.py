@@ -43,13 +43,12 @@ _REJECTED = patterns(
         rb"(?:\)|\bconst|\bnoexcept)\s*+(<ATTRIBUTE>)(?=\s*+[{;:])": _hide_after_declarator,
     }
 )
-_ONLY_IN_C = {
-    # A function of the old style that returns a pointer
-    rb"(\*[\s*]*+)\w++\s*+\([\w\s,]++\)\s*+[a-zA-Z]\w*+[\s*]++\w[^(){}]{0,200}?;": hide,
+_C23 = {
     rb"\b(auto)\s++\w++\s*+=": append(b" int"),
     rb"\benum\b\s*+\w*+\s*+(:\s*+\w[\w\s]{0,40}?)\s*\{": hide,
     rb"\(\s*+(static|register|constexpr|thread_local)\b[^(){};]*+\)\s*+\{": hide,
 }
+_OLD_STYLE = re.compile(rb"(\*[\s*]{0,80}+)\w++\s*+\([\w\s,]++\)\s*+\w[^(){}]{1,400};\s*+\{")
 _LINKAGE = re.compile(rb'__cplusplus\)?\s*+(extern\s*+"++\s*+\{|\};?)\s*+#\s*+endif')
 _TYPE_ARGUMENT = re.compile(
     pattern(rb"[(,]\s*+((?:const\s++)?(?:<TAG>\s*+\w++|(?:<PRIMITIVE>\s*+)++|\w++\s*+\*)[\s*]*+)(?=[,)])")
@@ -84,8 +83,14 @@ def shared_repairs(root: Node, text: bytes) -> Iterator[Fix]:
 
 
 def repairs(root: Node, text: bytes) -> Iterator[Fix]:
-    yield from near_errors(root, text, _ONLY_IN_C)
+    yield from near_errors(root, text, _C23)
     yield from shared_repairs(root, text)
+
+
+def old_style(root: Node, text: bytes) -> Iterator[Fix]:
+    """`char *f(a) int a; { }` is read as a declaration and a block, for the sake of its `*`."""
+    code = code_only(text)
+    return (hide(code, *match.span(1)) for match in _OLD_STYLE.finditer(code))
 
 
 def corrections(root: Node, text: bytes) -> Iterator[Fix]:

@@ -120,8 +120,8 @@ def corrections(root: Node, text: bytes) -> Iterator[Fix]:
             yield [insert(statement.start_byte, b"const "), *_as_braces(text, *arguments.byte_range)]
     # `i < n && j > (k)` is read as a call of the template `i`.
     for match in _COMPARISON.finditer(code):
-        arguments = token_at(root, match.start()).parent
-        template = arguments and arguments.parent
+        brackets = token_at(root, match.start()).parent
+        template = brackets and brackets.parent
         if template and template.type == "template_function":
             start, end = template.children[0].byte_range
             if is_variable(root, code, code[start:end], start):

@@ -48,7 +48,7 @@ _REJECTED: dict[bytes, Change] = {
     rb"(?:\bwhere|,)\s*(\(\))\s*:[^:]": read_as(b"Unit"),
     rb"((?:~\s*const\b|\[const\]))\s*\w": hide,
     rb"\bimpl\b(?:\s*<[^;{}]{0,300}>)?\s+(const)\b": hide,
-    rb"[{,]\s*(\.\.)\s*\}\s*=[^=>]": hide,
+    rb"(\.\.)\s*\}\s*=[^=>]": hide,
     rb"<(raw)>": read_as(b"name"),
     rb"\b(box)\s+[\w(]": hide,
 }
