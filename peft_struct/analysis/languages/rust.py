@@ -39,7 +39,7 @@ GRAMMAR = Grammar(
     identifiers=words("identifier type_identifier field_identifier shorthand_field_identifier metavariable"),
     atoms=words("raw_string_literal lifetime label"),
     repairs=(mends.repairs,),
-    corrections=(mends.macros,),
+    corrections=(mends.corrections,),
 )
 
 _ATTRIBUTES = words("attribute_item inner_attribute_item")

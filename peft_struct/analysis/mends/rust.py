@@ -29,6 +29,7 @@ FORMATTING: dict[str, int] = by_kind(
 _EXPRESSIONS = words("vec dbg matches addr_of addr_of_mut pin ready r#try") | FORMATTING.keys()
 # Those of the crates log, tracing and anyhow. Not all their arguments are expressions.
 _LOGGING = words("trace debug info warn error anyhow bail ensure")
+_BEFORE_OPERAND = re.compile(rb"\}(?=\s*+(?://[^\n]*+\s*+)*+[(\[*&|-])")
 _MACRO = re.compile(rb"!(?=\s*[(\[])")
 _PLACEHOLDER = re.compile(rb"\\u\{\w*\}|\\.|\{\{|\{([^{}]*)\}")
 _RAW_PLACEHOLDER = re.compile(rb"\{\{|\{([^{}]*)\}")
@@ -66,7 +67,25 @@ def repairs(root: Node, text: bytes) -> Iterator[Fix]:
     return (fix for fix in fixes if fix and token_at(root, fix[0].start).type not in _TEXT)
 
 
-def macros(root: Node, text: bytes) -> Iterator[Fix]:
+def corrections(root: Node, text: bytes) -> Iterator[Fix]:
+    yield from _statement_ends(root, text)
+    yield from _macros(root, text)
+
+
+def _statement_ends(root: Node, text: bytes) -> Iterator[Fix]:
+    """A macro in braces that begins a statement is all of it, so `m! {} *p = 1` is no product."""
+    for match in _BEFORE_OPERAND.finditer(text):
+        tokens = token_at(root, match.start()).parent
+        macro = outer = tokens and tokens.parent
+        if not macro or macro.type != "macro_invocation":
+            continue
+        while outer and outer.type != "block" and outer.start_byte == macro.start_byte:
+            outer = outer.parent
+        if outer and outer.type == "block" and macro.parent != outer:
+            yield [insert(match.end(), b";")]
+
+
+def _macros(root: Node, text: bytes) -> Iterator[Fix]:
     """A standard macro is read as a call, and each variable in a format string as an argument of it."""
     parsed: set[int] = set()  # the token trees that become expressions, and those within them
     for match in _MACRO.finditer(text):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from tree_sitter import Node
 
 from peft_struct.analysis.mends import javascript
+from peft_struct.analysis.mends.javascript import GAP
 from peft_struct.analysis.patches import (
     Change,
     Fix,
@@ -18,22 +19,21 @@ from peft_struct.analysis.patches import (
     token_at,
 )
 
-_GAP = rb"(?:\s|//[^\n]*|/\*(?:[^*]|\*(?!/))*+\*/)*+"
 _MODULE = rb"\(\s*['\"][^'\"\n]*['\"]\s*\)"
-_GENERIC_CALL = rb"<%s(?:const\s+)?[\w$]+\s*(?:[,=]|>\s*\(|extends\b)" % _GAP
+_GENERIC_CALL = rb"<%s(?:const\s+)?[\w$]+\s*(?:[,=]|>\s*\(|extends\b)" % GAP
 _REJECTED: dict[bytes, Change] = {
-    rb"[<,]%s(in\s+out|in|out)(?=\s+(?!extends\b)[\w$]+\s*(?:[,>=]|extends\b))" % _GAP: hide,
+    rb"[<,]%s(in\s+out|in|out)(?=\s+(?!extends\b)[\w$]+\s*(?:[,>=]|extends\b))" % GAP: hide,
     rb"\bexport\s+(type)\s*\*": hide,
     rb"\babstract\s+(override)\b": hide,
     rb"\bexport\s+default\s+(abstract)\s+class\s*(?:[{<]|extends\b)": hide,
-    rb"\bfor\s*(?:await\s*)?\(%s((?:await\s+)?using)\s+[\w$]+\s+of\b" % _GAP: read_as(b"const"),
+    rb"\bfor\s*(?:await\s*)?\(%s((?:await\s+)?using)\s+[\w$]+\s+of\b" % GAP: read_as(b"const"),
     rb"\b(import\s*%s)(?=(?:\s*\.\s*[\w$]+)*\s*[<>\[&|])" % _MODULE: read_as(b"Module"),  # as a type
     rb"(\\.)\$\{infer\b": lambda text, start, end: [Patch(start, end, b"_")],  # an escape in a template type
     # Names that the grammar takes for keywords
     rb"\b(using|unique|abstract)(?=\s*(?:[.,;:)=]|\?:))": read_as(b"name"),
-    rb"[\[(,]%s(any|boolean|number|object|string|symbol)(?:\??:|\)\s*=>)" % _GAP: read_as(b"name"),
+    rb"[\[(,]%s(any|boolean|number|object|string|symbol)(?:\??:|\)\s*=>)" % GAP: read_as(b"name"),
     # A member of a type that follows one with no semicolon
-    rb"([\w$>\])}'\"])(?<!=>)[ \t]*\r?\n%s(?:in\w*\??:|%s)" % (_GAP, _GENERIC_CALL): append(b";"),
+    rb"([\w$>\])}'\"])(?<!=>)[ \t]*\r?\n%s(?:in\w*\??:|%s)" % (GAP, _GENERIC_CALL): append(b";"),
 }
 _USING = re.compile(rb"using(?=[ \t]+[\w$]+\s*[=:])")
 _POSTFIX = re.compile(rb">(?=\s*[(`])|!(?=\s*[.\[(?])")
