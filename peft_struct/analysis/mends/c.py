@@ -49,6 +49,8 @@ _C23 = {
     rb"\(\s*+(static|register|constexpr|thread_local)\b[^(){};]*+\)\s*+\{": hide,
 }
 _OLD_STYLE = re.compile(rb"(\*[\s*]{0,80}+)\w++\s*+\([\w\s,]++\)\s*+\w[^(){}]{1,400};\s*+\{")
+_MACRO_TEXT = re.compile(rb"#[ \t]*+define[ \t]++\w++(?:\([^)]*+\))?((?:[^\n\\]++|\\\r?\n|\\)*+)")
+_INNER_COMMENT = re.compile(rb"/\*(?=[^\n]{0,200}?\*/[ \t]*+\S)")
 _LINKAGE = re.compile(rb'__cplusplus\)?\s*+(extern\s*+"++\s*+\{|\};?)\s*+#\s*+endif')
 _TYPE_ARGUMENT = re.compile(
     pattern(rb"[(,]\s*+((?:const\s++)?(?:<TAG>\s*+\w++|(?:<PRIMITIVE>\s*+)++|\w++\s*+\*)[\s*]*+)(?=[,)])")
@@ -61,6 +63,9 @@ _AMBIGUOUS = rb"""(?P<type>\w[\w:]*+) (?:
     | \s*+ (?P<operator>\*|&&?) [\s*]*+ \w++ \s*+ (?=(?P<end>[;(])) )"""
 _FIRST, _LATER = (re.compile(pattern(start + _AMBIGUOUS), re.VERBOSE) for start in (rb"\s*+", b"<START>"))
 _KEYWORD, _PRIMITIVE = re.compile(pattern(b"<KEYWORD>")), re.compile(pattern(b"<PRIMITIVE>"))
+_POSTFIX = re.compile(rb"[!~-](?<!--)[!~\s-]{0,9}+\w[\w.>\[\]-]{0,80}?(?:\+\+|--)")
+_PREFIXED = ("unary_expression", "pointer_expression")
+_NAMED_FUNCTION = re.compile(rb"\(\s*+(\w++)\s*+\)(?=\s*+\()")
 _NO_CAST = re.compile(rb"\(\s*+(\w++)\s*+\)\s*+&&")
 
 
@@ -79,6 +84,10 @@ def shared_repairs(root: Node, text: bytes) -> Iterator[Fix]:
                 holder = holder.parent
             if holder and holder.type == "argument_list" and holder.has_error:
                 yield enclose(match.start(1), match.start(1) + len(match[1].rstrip()), b"sizeof(")
+    # The grammar ends a macro's text at its first comment.
+    for macro in _MACRO_TEXT.finditer(text):
+        if token_at(root, macro.start()).type == "#define":
+            yield [Patch(*mark.span(), b"__") for mark in _INNER_COMMENT.finditer(text, *macro.span(1))]
     yield from near_errors(root, text, _REJECTED)
 
 
@@ -104,6 +113,19 @@ def corrections(root: Node, text: bytes) -> Iterator[Fix]:
         is_type = token_at(root, match.start(1)).type == "type_identifier"
         if is_type and _parent(token_at(root, match.start())) == "cast_expression":
             yield enclose(*match.span(1))
+    # `!n--` is read as `(!n)--`.
+    for match in _POSTFIX.finditer(code):
+        update = token_at(root, match.end() - 1).parent
+        operand = first = update.children[0] if update and update.type == "update_expression" else root
+        while operand.type in _PREFIXED and operand.child_count:
+            operand = operand.children[-1]
+        if operand != first:
+            yield enclose(operand.start_byte, match.end())
+    # In the parameter `void (f)(int)`, the name is read as a type.
+    for match in _NAMED_FUNCTION.finditer(code):
+        name = token_at(root, match.start(1))
+        if name.type == "type_identifier" and _parent(name) == "parameter_declaration":
+            yield [*hide(code, match.start(), match.start(1)), *hide(code, match.end(1), match.end())]
     yield from _statements(root, code)
 
 

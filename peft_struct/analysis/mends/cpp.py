@@ -80,7 +80,8 @@ _OPENING = re.compile(
         (?= (\() (?!\s*+(?:\)|const\b|\w++\s++\w)) ) (?= <BRACKETS> \s*+ [;,] )"""
     )
 )
-_COMPARISON = re.compile(rb"<(?=[^;{}<>]{0,200}?(?:&&|\|\||,)[^;{}<>]{0,200}+>\s*+\()")
+_COMPARISON = re.compile(rb"<(?=[^;{}<>]{0,300}?(?:(?:&&|\|\|)[^;{}<>]{0,300}+>|,[^;{}<>]{0,300}+>\s*+\())")
+_PURE = re.compile(rb"(\)\s*+=)\s*+(0)\s*+;")
 _BLOCKS = ("compound_statement", "case_statement", "labeled_statement", "init_statement", "for_statement")
 _WRITTEN_AS_TYPES = (
     "primitive_type",
@@ -118,11 +119,16 @@ def corrections(root: Node, text: bytes) -> Iterator[Fix]:
             statement = _product(root, code, arguments) if match[0].strip()[:1] in b"*&" else None
         if statement:
             yield [insert(statement.start_byte, b"const "), *_as_braces(text, *arguments.byte_range)]
+    # `at(i, j) = 0;` is read as a pure virtual function.
+    for match in _PURE.finditer(code):
+        clause = token_at(root, match.end(1) - 1).parent
+        if clause and clause.type == "pure_virtual_clause" and clause.parent and _is_local(clause.parent):
+            yield [Patch(*match.span(2), b"1")]
     # `i < n && j > (k)` is read as a call of the template `i`.
     for match in _COMPARISON.finditer(code):
         brackets = token_at(root, match.start()).parent
         template = brackets and brackets.parent
-        if template and template.type == "template_function":
+        if template and template.type in ("template_function", "template_type"):
             start, end = template.children[0].byte_range
             if is_variable(root, code, code[start:end], start):
                 yield enclose(start, end)
@@ -168,16 +174,20 @@ def _initialised(root: Node, code: bytes, arguments: Node) -> Node | None:
     ]
     if b"extern" in head or head[-1:] == [b"void"] or any(map(_is_parameter, parts)):
         return None
-    holder = declaration.parent
-    while holder and holder.type.startswith("preproc"):
-        holder = holder.parent
-    is_local = holder and holder.type in _BLOCKS
     names = (code[part.start_byte : part.end_byte] for part in parts)
     return (
         declaration
-        if is_local or any(is_variable(root, code, name, arguments.start_byte) for name in names)
+        if _is_local(declaration)
+        or any(is_variable(root, code, name, arguments.start_byte) for name in names)
         else None
     )
+
+
+def _is_local(statement: Node) -> bool:
+    holder = statement.parent
+    while holder and holder.type.startswith("preproc"):
+        holder = holder.parent
+    return holder is not None and holder.type in _BLOCKS
 
 
 def _is_parameter(part: Node) -> bool:
