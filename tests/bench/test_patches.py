@@ -192,7 +192,10 @@ def test_what_would_change_the_code_is_left_out_and_the_rest_applied():
     assert Path("a.rb").read_text() == "# Text.\n" + code.replace("def c", "# Text.\ndef c")
 
 
-METHOD = 'class A:\r\n    def f(self):\r\n        x = """\r\nleft\r\n"""\r\n        return x  # end\r\n\r\n    y = 1\r\n'
+METHOD = (
+    'class A:\r\n    def f(self):\r\n        x = """\r\nleft\r\n"""\r\n'
+    "        return x  # end\r\n\r\n    y = 1\r\n"
+)
 
 
 @pytest.mark.parametrize(
@@ -321,6 +324,35 @@ def test_history_is_split_by_time_and_pairs_each_function_with_itself():
         "test": [("4", "3")],
     }
     assert (data.task.target_language, data.test[0].origin) == ("java", "C d.java:5")
+
+
+@pytest.mark.parametrize(
+    ("language", "name", "code"),
+    [
+        (
+            "typescript",
+            "a.tsx",
+            "class A { @memo\n  f<T>(): T { return <b>{%d}</b>; } }\nclass B { f() { return %d; } }",
+        ),
+        (
+            "cpp",
+            "a.h",
+            "template <class T>\nT A<T>::f() { return %d; }\nstruct B { int f() const { return %d; } };",
+        ),
+        (
+            "rust",
+            "a.rs",
+            'impl A { #[inline]\n  fn f() { print!("{a} %d") } }\nimpl T for A { fn f() { %d } }',
+        ),
+    ],
+)
+def test_edits_are_mined_and_applied_to_functions_of_one_name(language, name, code):
+    history([{name: code % (n, n + 5)} for n in range(4)])
+    data = load_task("edits", ".")
+    assert data.task.source_language == language
+    assert [re.findall(r"\d", row.source + row.target) for row in data.test] == [["2", "3"], ["7", "8"]]
+    assert apply(name, data.task, lambda source: source.replace("3", "4")) == []
+    assert Path(name).read_text() == code % (4, 8)
 
 
 def test_a_folder_without_history_is_refused(tmp_path_factory):

@@ -29,6 +29,13 @@ def test_json_is_the_graph(file):
     assert run("-", "--language", "Py", input=CODE).stdout == run(file).stdout
 
 
+def test_a_header_is_read_in_the_language_of_its_folder(tmp_path):
+    (tmp_path / "a.h").write_text("int f(int a);")
+    (tmp_path / "a.cc").touch()
+    graphs = (json.loads(run(tmp_path / "a.h", *options).stdout) for options in ((), ("--language", "c")))
+    assert [graph["language"] for graph in graphs] == ["cpp", "c"]
+
+
 def test_offsets_are_the_files_own_under_a_byte_order_mark_and_crlf(file):
     clean = json.loads(run(file).stdout)
     saved = CODE.replace("\n", "\r\n").encode("utf-8-sig")
