@@ -10,6 +10,7 @@ _ONCE = re.compile(r"\bwhile\s*\(\s*(?:0|false)\s*\)")
 _BREAKABLE = re.compile(r"\b(?:for|while|switch)\b")
 _CHOICE = re.compile(r"\b(?:if|for|while|switch)\b|\?|&&|\|\|")
 _LAMBDA = re.compile(r"\[[&=]?\]\s*[({]")
+_DECLARED = re.compile(r"\w[\s*&]++(\w++)\s*+[=;,]")
 _ASSIGNED = re.compile(
     r"(?:\A|[;{},:?(]|\belse|\)(?=\s))\s*+(?:(\w++)|\(\s*+(\w++)\s*+\))\s*+(?:<<|>>|[-+*/%&|^])?=(?!=)"
     r"|(?<![\w.>])(?:(\w++)|\(\s*+(\w++)\s*+\))\s*+(?:\+\+|--)"
@@ -20,6 +21,8 @@ _ASSIGNED = re.compile(
 class Macro(NamedTuple):
     assigned: frozenset[int]
     """The places of the arguments that it assigns to."""
+    overwritten: frozenset[str]
+    """The variables around it that it assigns to by name."""
     jumps: frozenset[str | int]
     """`return`, `break`, `continue`, a label, or the place of an argument that names a label."""
     is_case: bool
@@ -36,9 +39,15 @@ def macros_in(tree: SyntaxTree) -> dict[str, Macro]:
     ):
         name, macro = tree.spelling(tree.child(node, "name")), _read(tree, node)
         if (other := found.get(name, macro)) != macro:
-            macro = Macro(macro.assigned | other.assigned, macro.jumps | other.jumps, macro.is_case, False)
+            macro = macro._replace(
+                assigned=macro.assigned | other.assigned, jumps=macro.jumps | other.jumps, is_certain=False
+            )
         found[name] = macro
-    return {name: macro for name, macro in found.items() if macro.assigned or macro.jumps or macro.is_case}
+    return {
+        name: macro
+        for name, macro in found.items()
+        if macro.assigned or macro.overwritten or macro.jumps or macro.is_case
+    }
 
 
 def _read(tree: SyntaxTree, definition: int) -> Macro:
@@ -55,6 +64,7 @@ def _read(tree: SyntaxTree, definition: int) -> Macro:
         jumps.update(re.findall(rf"\b(?:{keywords})\b", body))
     return Macro(
         frozenset(places[name] for name in assigned if name in places),
+        frozenset(assigned - places.keys() - set(_DECLARED.findall(body))),
         frozenset(jumps),
         body.split()[:1] == ["case"],
         _CHOICE.search(body) is None,

@@ -106,6 +106,11 @@ class Walker:
         yield self.scope
         self.scope = outer
 
+    def narrow(self) -> None:
+        """Give the rest of this block a scope of its own."""
+        self.scope = Scope(self.scope.node, self.scope, ScopeKind.BLOCK, self.flow.number)
+        self.flow.block.events.append(self.scope)
+
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
         """Go back into a scope, as a method that is defined outside its class does."""
@@ -145,6 +150,12 @@ class Walker:
         """Name a variable, if one is declared, without reading it."""
         occurrence = Occurrence(leaf, self.tree.text(leaf), Role.MENTION, self.scope, doubtful=True)
         self._record(occurrence, self.flow, self.flow.block)
+
+    def forget(self, node: int, name: str) -> None:
+        """End a variable's definitions at a node that assigns to it without naming it."""
+        occurrence = Occurrence(node, name, Role.UNDEFINE, self.scope, doubtful=True)
+        self.scope.occurrences.append(occurrence)
+        self.flow.block.events.append(occurrence)
 
     def assign(self, leaf: int, value: Value = UNKNOWN, role: Role = Role.DEFINE) -> None:
         """Store into whichever variable the name stands for."""

@@ -46,6 +46,15 @@ def test_in_scope(language, code, expected):
     assert [variable.name for variable in analyze(tree).in_scope(here)] == expected.split()
 
 
+@pytest.mark.parametrize(
+    ("body", "reaches"), [("n = 0", False), ("if (g()) n = 0", True), ("{ int n = 0; n++; }", True)]
+)
+def test_a_macro_that_assigns_to_a_variable_by_name_ends_its_definitions(body, reaches):
+    analysis = analyze(parse(f"#define RESET() {body}\nint f(int n) {{ RESET(); return n; }}", "c"))
+    assert bool(analysis.data_flow) == reaches
+    assert [analysis.tree.text(leaf) for leaf in analysis.bindings] == ["n", "n"]
+
+
 def test_an_analysis_can_cross_between_processes():
     analysis = analyze(parse("def f(a):\n    return a", "python"))
     copy = pickle.loads(pickle.dumps(analysis))

@@ -334,6 +334,8 @@ def _macro(w: Walker, node: int, macro: Macro, arguments: list[int]) -> Steps:
     for place, argument in enumerate(arguments):
         if place in macro.assigned and (leaf := w.variable_leaf(w.unwrap(argument))) is not None:
             w.assign(leaf, value, Role.DEFINE if macro.is_certain else Role.MAY_DEFINE)
+    for name in sorted(macro.overwritten) if macro.is_certain else ():
+        w.forget(node, name)
     given: dict[str | int, str] = dict(enumerate(map(w.tree.text, arguments)))
     loop = flow.breakables[-1] if flow.breakables else None
     keywords = {"return": flow.exit, "break": loop and loop.after, "continue": loop and loop.again}

@@ -66,6 +66,8 @@ def _binder(start: int, end: int = END, role: Role = Role.DEFINE) -> Definer:
         elif name in bound:
             w.introduce(leaf, bound[name], value, role)
         else:
+            if name in w.scope.names:  # or each use would have to pass over all later variables of its name
+                w.narrow()
             bound[name] = w.declare(leaf, value, role=role, start=start, end=end, fresh=True)
 
     return define

@@ -33,14 +33,18 @@ _REJECTED = patterns(
         rb"(#\s*+embed)\b": hide,
         rb'"\s*+(<MACRO>|(?:PRI|SCN)\w++)(?=\s*+[",);])': hide,  # "%" PRId64
         # Macros for attributes: before a declaration, between its type and name, and after it.
-        rb"""(?x) (?: <START> | \A\s*+ | >\s*+ | \b(?:static|extern|inline|virtual)\s++ )
+        rb"""(?x) (?: <START> | \A\s*+ | >\s*+ | \b(?:static|extern|inline|virtual|friend)\s++ )
         (<ATTRIBUTE>) (?= \s++ <DECLARED> )""": read_as(b"const"),
         rb"\b(?:static|extern|inline)\s++(?!<SPECIFIER>|<PRIMITIVE>)(\w++)(?=\s++<DECLARED>)": read_as(
             b"const"
         ),
         rb"(?:\b<PRIMITIVE>|\*)\s*+(<MACRO>)(?=\s++\**+\s*+\w++\s*+[(,;)=])": hide,
+        rb"\b(?!<SPECIFIER>|<PRIMITIVE>|<KEYWORD>|<QUALIFIER>|_)(\w++)(?<!\d)[ \t]++<PRIMITIVE>": read_as(
+            b"const"
+        ),
         rb"\(\s*+(<MACRO>)\s*+\*\s*+\w++\s*+\)\s*+\(": hide,
-        rb"(?:\)|\bconst|\bnoexcept)\s*+(<ATTRIBUTE>)(?=\s*+[{;:])": _hide_after_declarator,
+        rb"""(?x) (?: \) | \bconst | \bnoexcept ) \s*+ (<ATTRIBUTE>)
+        (?= \s*+ (?: [{;:] | =\s*+(?:default|delete)\b ))""": _hide_after_declarator,
     }
 )
 _C23 = {

@@ -21,6 +21,7 @@ _PARTS = {
     b"TAG": rb"(?:struct|union|enum|class)\b",
     b"PRIMITIVE": rb"(?:void|char|short|int|long|float|double|signed|unsigned|bool)\b",
     b"SPECIFIER": rb"(?:static|extern|inline|virtual|explicit|constexpr|const|typedef|template|<TAG>)\b",
+    b"QUALIFIER": rb"(?:volatile|register|mutable|friend|auto|const\w+|thread_local|noreturn|export|this)\b",
     b"BUILT_IN": rb"__(?:attribute|declspec|asm|extension|inline|restrict|int\d|typeof|thr|try|except|fin)",
     b"MACRO": rb"\b(?!<BUILT_IN>)(?:[A-Z_][A-Z\d_]{2,}|__\w+)\b",
     b"ATTRIBUTE": rb"<MACRO>(?:\s*<BRACKETS>)?",  # such as `API` and `NONNULL(1)`
