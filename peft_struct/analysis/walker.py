@@ -7,7 +7,17 @@ from itertools import pairwise
 
 from peft_struct.analysis.control_flow import Block, Function
 from peft_struct.analysis.rules import Definer, Handler, Rules, Step, Steps
-from peft_struct.analysis.scopes import END, UNKNOWN, Occurrence, Role, Scope, ScopeKind, Value, Variable
+from peft_struct.analysis.scopes import (
+    END,
+    UNKNOWN,
+    Occurrence,
+    Role,
+    Scope,
+    ScopeKind,
+    Value,
+    Variable,
+    Window,
+)
 from peft_struct.analysis.syntax import SyntaxTree
 
 _JUMPS = ("break_statement", "continue_statement", "goto_statement")
@@ -96,6 +106,11 @@ class Walker:
         yield self.scope
         self.scope = outer
 
+    def narrow(self) -> None:
+        """Give the rest of this block a scope of its own."""
+        self.scope = Scope(self.scope.node, self.scope, ScopeKind.BLOCK, self.flow.number)
+        self.flow.block.events.append(self.scope)
+
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
         """Go back into a scope, as a method that is defined outside its class does."""
@@ -123,16 +138,24 @@ class Walker:
             self.use(leaf)
 
     def use(self, leaf: int, name: str | None = None, doubtful: bool = False) -> None:
-        self.flow.may_raise()
+        flow = self.flow
+        if flow.catcher:
+            flow.may_raise()
         occurrence = Occurrence(leaf, name or self.tree.text(leaf), Role.USE, self.scope)
         occurrence.doubtful = doubtful or self.rules.doubtful(self.tree, leaf)
-        self.flow.reads.append(occurrence)
-        self._record(occurrence, self.flow, self.flow.block)
+        flow.reads.append(occurrence)
+        self._record(occurrence, flow, flow.block)
 
     def mention(self, leaf: int) -> None:
         """Name a variable, if one is declared, without reading it."""
         occurrence = Occurrence(leaf, self.tree.text(leaf), Role.MENTION, self.scope, doubtful=True)
         self._record(occurrence, self.flow, self.flow.block)
+
+    def forget(self, node: int, name: str) -> None:
+        """End a variable's definitions at a node that assigns to it without naming it."""
+        occurrence = Occurrence(node, name, Role.UNDEFINE, self.scope, doubtful=True)
+        self.scope.occurrences.append(occurrence)
+        self.flow.block.events.append(occurrence)
 
     def assign(self, leaf: int, value: Value = UNKNOWN, role: Role = Role.DEFINE) -> None:
         """Store into whichever variable the name stands for."""
@@ -159,6 +182,15 @@ class Walker:
         variable = self.scope.declare(name, start, end, fresh=fresh)
         self.introduce(leaf, variable, value, role)
         return variable
+
+    def shadow(self, leaf: int, start: int = 0) -> None:
+        """Declare a name that is no variable, such as a type, so that it hides any outer variable's."""
+        name, scope = self.tree.text(leaf), self.scope.parent
+        while scope and name not in scope.names:
+            scope = scope.parent
+        if scope:
+            nothing = Variable(name, self.scope.node, self.scope.function)
+            self.scope.windows.insert(0, Window(name, nothing, self.scope, start, public=True))
 
     def introduce(
         self,

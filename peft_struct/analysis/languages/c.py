@@ -16,7 +16,7 @@ from peft_struct.analysis.mends import c as mends
 from peft_struct.analysis.naming import Naming
 from peft_struct.analysis.outline import Outline
 from peft_struct.analysis.rules import Rules, Step, Steps, by_kind, words
-from peft_struct.analysis.scopes import Role, ScopeKind, Value, Variable
+from peft_struct.analysis.scopes import UNKNOWN, Role, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.variable_types import written_in
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
@@ -28,7 +28,7 @@ GRAMMAR = Grammar(
     documentation=block_comment((r"\\", r"\\\\"), *SLASHES_AND_TAGS, (r"\?(?=\?)", "? ")),
     identifiers=frozenset({"identifier", "type_identifier", "field_identifier", "statement_identifier"}),
     repairs=(mends.linkage, mends.repairs),
-    corrections=(mends.corrections,),
+    corrections=(mends.old_style, mends.corrections),
 )
 
 
@@ -37,7 +37,12 @@ _NEVER_RETURN = words(
     __builtin_unreachable __builtin_trap std::abort std::exit std::_Exit std::quick_exit std::longjmp
     std::terminate std::unreachable std::rethrow_exception"""
 )
-_NO_RETURN = re.compile(rb"(?i)no_?return")
+# These macros take a pointer, then a type and one of its members.
+_CONTAINER_OF = words(
+    "container_of list_entry list_first_entry list_last_entry hlist_entry CONTAINING_RECORD"
+)
+_NO_RETURN = re.compile(rb"no_?return")
+_DECLARING = words("declaration field_declaration function_definition compound_statement")
 _PRIMITIVES = words("void char short int long float double signed unsigned bool _Bool size_t")
 _HOLDERS = words("parenthesized_declarator attributed_declarator reference_declarator variadic_declarator")
 _PARAMETERS = words("parameter_declaration optional_parameter_declaration variadic_parameter_declaration")
@@ -81,35 +86,40 @@ def declaration(w: Walker, node: int, role: Role = Role.DEFINE, given: Value | N
     """`given` is the value that each of its variables gets from elsewhere."""
     tree, kinds = w.tree, w.tree.kinds
     storage: set[str] = set()
-    parts = tree.parts(node)
-    for part, following in zip(parts, [*parts[1:], node], strict=False):
-        if kinds[part] == "storage_class_specifier":
+    for part in tree.child_lists[node]:
+        field = tree.fields[part]
+        if field == "declarator":
+            yield _declarator(w, node, part, storage, role, given)
+        elif kinds[part] == "storage_class_specifier":
             storage.add(tree.text(part))
-        elif tree.fields[part] == "declarator":
-            # In a condition, a field or a parameter of C++, the value stands beside its declarator.
-            source = (
-                following
-                if following != node and tree.fields[following] in ("value", "default_value")
-                else None
-            )
-            yield _declarator(w, node, part, source, storage, role, given)
-        elif tree.children(part) and (tree.fields[part] == "type" or kinds[part] == "type_qualifier"):
+        elif tree.child_lists[part] and (field == "type" or kinds[part] == "type_qualifier"):
             yield part
 
 
+def _value_beside(tree: SyntaxTree, declarator: int) -> int | None:
+    """In a condition, a field or a parameter of C++, the value is no part of the declarator."""
+    after = tree.subtree(declarator).stop
+    for node in range(after, min(after + 2, len(tree))):
+        if tree.parents[node] == tree.parents[declarator] and tree.fields[node] in ("value", "default_value"):
+            return node
+    return None
+
+
 def _declarator(
-    w: Walker, holder: int, node: int, source: int | None, storage: set[str], role: Role, given: Value | None
+    w: Walker, holder: int, node: int, storage: set[str], role: Role, given: Value | None
 ) -> Steps:
     tree, kinds = w.tree, w.tree.kinds
     chain = declarators(tree, node)
     if kinds[node] == "init_declarator":
-        source, node, chain = tree.child(node, "value"), tree.parts(node)[0], chain[1:]
+        source, node, chain = tree.child(node, "value"), node + 1, chain[1:]
+    else:
+        source = None if kinds[holder] == "parameter_declaration" else _value_beside(tree, node)
     is_function = len(chain) > 1 and kinds[chain[-2]] == "function_declarator"
     if not chain or (is_function and kinds[holder] not in _PARAMETERS):
         return
     if len(chain) > 1:
         yield [tree.child(part, "size") for part in chain]
-    value, name = given or (yield from w.evaluate(source)), chain[-1]
+    value, name = (given or UNKNOWN) if source is None else (yield from w.evaluate(source)), chain[-1]
     if kinds[name] == "structured_binding_declarator":
         yield variables.unpack(w, name, value, Walker.declare)
     elif kinds[name] in ("identifier", "field_identifier"):
@@ -144,7 +154,9 @@ def function(w: Walker, node: int, first: Step = None) -> Steps:
         return
     with w.function(node):
         yield first
-        yield parameters(w, signatures[-1]) if signatures else None
+        if signatures:
+            yield parameters(w, signatures[-1])
+            yield tree.find_all(signatures[-1], "trailing_return_type", "noexcept")
         for part in tree.parts(node):
             if tree.kinds[part] == "declaration":
                 yield declaration(w, part, Role.MENTION)
@@ -161,16 +173,20 @@ def parameters(w: Walker, node: int | None) -> Steps:
             yield declaration(w, part)
 
 
+def _typedef(w: Walker, node: int) -> Steps:
+    for declarator in w.tree.parts(node, "declarator") if w.flow.depth else ():
+        for name in declarators(w.tree, declarator)[-1:]:
+            w.shadow(name, w.tree.starts[name])
+    return w.tree.parts(node, "type")
+
+
 def _not_variables(w: Walker) -> set[str]:
     """The names of types and functions. A macro may take a type, and the grammar may take one for a value."""
     if "not variables" not in w.notes:
         tree = w.tree
-        w.notes["not variables"] = _PRIMITIVES | {
-            tree.text(node)
-            for node, kind in enumerate(tree.kinds)
-            if (kind == "type_identifier" and tree.fields[node] != "name")
-            or (kind == "identifier" and tree.kinds[tree.parents[node]] == "function_declarator")
-        }
+        types = [leaf for leaf in tree.of_kind("type_identifier") if tree.fields[leaf] != "name"]
+        functions = [node + 1 for node in tree.of_kind("function_declarator") if tree.children(node)]
+        w.notes["not variables"] = _PRIMITIVES.union(map(tree.text, types + functions))
     return w.notes["not variables"]
 
 
@@ -178,6 +194,12 @@ def _identifier(w: Walker, leaf: int) -> None:
     if w.tree.fields[leaf] != "name":
         name = w.tree.text(leaf)
         w.use(leaf, name, doubtful=name in _not_variables(w))
+
+
+def _type_name(w: Walker, leaf: int) -> None:
+    """In `(a) - b` and `array<int, n>`, the grammar cannot know that the name is a variable's."""
+    if w.tree.fields[leaf] != "name":
+        variables.if_declared(w, leaf)
 
 
 def _may_be_no_variable(tree: SyntaxTree, leaf: int) -> bool:
@@ -264,20 +286,18 @@ def _preprocessor_branch(w: Walker, node: int) -> Steps:
 def _never_return(w: Walker) -> frozenset[str]:
     """The standard library's functions, and those that this source declares so."""
     if "never return" not in w.notes:
-        tree, names = w.tree, set()
-        for mark in _NO_RETURN.finditer(tree.source):
+        tree, names = w.tree, set[str]()
+        for mark in _NO_RETURN.finditer(tree.source.lower()):
             node = max(0, bisect_right(tree.starts, mark.start()) - 1)
             if mark.end() > tree.ends[node] or tree.children(node):
                 continue
-            while node > 0 and tree.kinds[node] not in (
-                "declaration",
-                "function_definition",
-                "compound_statement",
-            ):
+            while node > 0 and tree.kinds[node] not in _DECLARING:
                 node = tree.parents[node]
             chain = declarators(tree, tree.child(node, "declarator"))
             names.update(
-                tree.text(leaf) for leaf in chain[-1:] if not _NO_RETURN.search(tree.text(leaf).encode())
+                tree.text(leaf)
+                for leaf in chain[-1:]
+                if not tree.starts[leaf] <= mark.start() < tree.ends[leaf]
             )
         w.notes["never return"] = _NEVER_RETURN | names
     return w.notes["never return"]
@@ -285,14 +305,17 @@ def _never_return(w: Walker) -> frozenset[str]:
 
 def call(w: Walker, node: int) -> Steps:
     tree = w.tree
-    callee = tree.child(node, "function")
-    name = tree.text(callee) if callee is not None and tree.kinds[callee].endswith("identifier") else ""
+    is_named = tree.children(node) and tree.kinds[node + 1].endswith("identifier")
+    name = tree.text(node + 1) if is_named else ""
     if macro := _macros(w).get(name):
-        yield _macro(w, node, macro, tree.parts(tree.child(node, "arguments")))
-        return
-    yield variables.call(w, node)
-    if name in _never_return(w):
-        w.flow.throw()
+        return _macro(w, node, macro, tree.parts(tree.child(node, "arguments")))
+    if name in _CONTAINER_OF:
+        return tree.parts(tree.child(node, "arguments"))[:1]
+    return (
+        exceptions.diverging(w, variables.call(w, node))
+        if name in _never_return(w)
+        else variables.call(w, node)
+    )
 
 
 def _macros(w: Walker) -> dict[str, Macro]:
@@ -311,6 +334,8 @@ def _macro(w: Walker, node: int, macro: Macro, arguments: list[int]) -> Steps:
     for place, argument in enumerate(arguments):
         if place in macro.assigned and (leaf := w.variable_leaf(w.unwrap(argument))) is not None:
             w.assign(leaf, value, Role.DEFINE if macro.is_certain else Role.MAY_DEFINE)
+    for name in sorted(macro.overwritten) if macro.is_certain else ():
+        w.forget(node, name)
     given: dict[str | int, str] = dict(enumerate(map(w.tree.text, arguments)))
     loop = flow.breakables[-1] if flow.breakables else None
     keywords = {"return": flow.exit, "break": loop and loop.after, "continue": loop and loop.again}
@@ -408,12 +433,14 @@ RULES = Rules(
             "attribute_declaration parameter_list gnu_asm_goto_list": variables.ignore,
             _PREPROCESSOR_BRANCHES: _preprocessor_branch,
             "declaration": declaration,
-            "type_definition field_declaration": lambda w, node: w.tree.parts(node, "type"),
+            "type_definition": _typedef,
+            "field_declaration": lambda w, node: w.tree.parts(node, "type"),
             "struct_specifier union_specifier enum_specifier": lambda w, node: w.tree.parts(node, "body"),
             "enumerator": lambda w, node: variables.store(
                 w, w.tree.child(node, "name"), w.tree.child(node, "value"), Walker.declare, "int"
             ),
             "expression_statement": _expression_statement,
+            "string_literal char_literal": variables.ignore,
             "identifier": _identifier,
             "sizeof_expression alignof_expression typeof_specifier alignas_qualifier": unevaluated,
             "generic_expression": _generic,
@@ -421,7 +448,7 @@ RULES = Rules(
             "seh_leave_statement": lambda w, node: w.flow.jump(
                 w.flow.results[-1] if w.flow.results else None
             ),
-            "type_identifier": variables.if_declared,
+            "type_identifier": _type_name,
             "assignment_expression": variables.assignment,
             "update_expression": variables.update,
             "call_expression": call,

@@ -1,13 +1,13 @@
 """Rust: each `let` makes a new variable, patterns bind, and blocks and loops are expressions."""
 
 import re
-from collections.abc import Mapping
-from itertools import takewhile
+from collections.abc import Iterator, Mapping
+from itertools import pairwise, takewhile
 
 import tree_sitter_rust
 
 from peft_struct.analysis.comments import DocForm
-from peft_struct.analysis.forms import branches, loops, variables
+from peft_struct.analysis.forms import branches, exceptions, loops, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.mends import rust as mends
@@ -17,7 +17,6 @@ from peft_struct.analysis.rules import (
     Definer,
     Handler,
     Rules,
-    Step,
     Steps,
     TargetHandler,
     TypeReader,
@@ -40,7 +39,7 @@ GRAMMAR = Grammar(
     identifiers=words("identifier type_identifier field_identifier shorthand_field_identifier metavariable"),
     atoms=words("raw_string_literal lifetime label"),
     repairs=(mends.repairs,),
-    corrections=(mends.macros,),
+    corrections=(mends.corrections,),
 )
 
 _ATTRIBUTES = words("attribute_item inner_attribute_item")
@@ -67,6 +66,8 @@ def _binder(start: int, end: int = END, role: Role = Role.DEFINE) -> Definer:
         elif name in bound:
             w.introduce(leaf, bound[name], value, role)
         else:
+            if name in w.scope.names:  # or each use would have to pass over all later variables of its name
+                w.narrow()
             bound[name] = w.declare(leaf, value, role=role, start=start, end=end, fresh=True)
 
     return define
@@ -83,8 +84,8 @@ def _field_pattern(w: Walker, node: int, value: Value, define: Definer) -> Steps
 
 
 def _alternatives(w: Walker, node: int, value: Value, define: Definer) -> Steps:
-    first, *rest = [variables.bind(w, part, value, define) for part in w.tree.parts(node)] or [None]
-    return branches.either(w, node, None, first, rest) if rest else (first,)
+    binds = [variables.bind(w, part, value, define) for part in w.tree.parts(node)]
+    return branches.either(w, node, None, binds[0], binds[1:]) if len(binds) > 1 else binds
 
 
 def _typed(w: Walker, node: int, value: Value, define: Definer) -> Steps:
@@ -97,14 +98,9 @@ def _let(w: Walker, node: int) -> Steps:
     source, otherwise = tree.child(node, "value"), tree.child(node, "alternative")
     value = yield from w.evaluate(source)
     if otherwise is not None:
-        yield branches.optional(w, node, _diverging(w, otherwise))
+        yield branches.optional(w, node, exceptions.diverging(w, otherwise))
     define = _binder(tree.ends[node], role=Role.MENTION if source is None else Role.DEFINE)
     yield _typed(w, node, value, define)
-
-
-def _diverging(w: Walker, step: Step) -> Steps:
-    yield step
-    w.flow.throw()
 
 
 def _let_condition(w: Walker, node: int) -> Steps:
@@ -189,7 +185,7 @@ def _match(w: Walker, node: int) -> Steps:
 
 def _early_return(w: Walker, node: int) -> Steps:
     """What `?` does once its operand is evaluated."""
-    return branches.optional(w, node, _diverging(w, None))
+    return branches.optional(w, node, exceptions.diverging(w, None))
 
 
 # Functions and items
@@ -198,6 +194,8 @@ def _early_return(w: Walker, node: int) -> Steps:
 def _function(w: Walker, node: int) -> Steps:
     """It sees the constants and statics around it, and no local."""
     tree = w.tree
+    if tree.kinds[tree.parents[node]] == "block":
+        w.shadow(tree.child(node, "name") or node)
     with w.function(node, opaque=True):
         yield tree.child(node, "type_parameters"), tree.child(node, "parameters")
         if (body := tree.child(node, "body")) is not None:
@@ -252,7 +250,8 @@ def _macro(w: Walker, node: int) -> Steps:
     name = tree.spelling(tree.child(path, "name") or path)
     arguments = tree.child(node, "arguments")
     if arguments is None and name not in _QUOTING:
-        _tokens(w, node)
+        for leaf in _named_in(tree, tree.find(node, "token_tree")):
+            w.use(leaf, doubtful=True)
     for part in tree.parts(arguments):
         is_named = name in mends.FORMATTING and tree.kinds[part] == "assignment_expression"
         yield tree.child(part, "right") if is_named else part
@@ -263,30 +262,46 @@ def _macro(w: Walker, node: int) -> Steps:
         yield _early_return(w, node)
 
 
-def _tokens(w: Walker, node: int) -> None:
-    """Each name that a variable has is a use, unless it is a member or a path, or the macro may bind it."""
-    tree = w.tree
-    tokens = tree.find(node, "token_tree")
-    leaves = [each for each in tree.subtree(tokens or node) if not tree.children(each)] if tokens else []
-    texts = ["", *map(tree.text, leaves), ""]
-    binding, bound, names = "", set(), []
-    for before, leaf, text, after in zip(texts, leaves, texts[1:], texts[2:], strict=False):
-        if tree.kinds[leaf] in ("identifier", "self"):
-            if binding:
-                bound.add(text)
-            elif before not in (".", "::", "'", "$", "fn") and after not in ("::", "!", ":"):
-                names.append((leaf, text, after))
-        if text in binding.split():
-            binding = ""
-        elif text in ("let", "for") or (text == "|" and before in ("(", ",", "=", "move")):
-            binding = {"let": "= ;", "for": "in {", "|": "|"}[text]
-    for leaf, text, after in names:
-        if text in bound:
-            continue
-        if after == "=":  # a named argument, or a pattern of `select!`
-            bound.add(text)
-        else:
-            w.use(leaf, doubtful=True)
+def _may_bind(tree: SyntaxTree, leaves: list[int]) -> set[str]:
+    """The names, among a macro's tokens, that look like part of a pattern or like a named argument."""
+    names, closing, before = set(), "", ""
+    for leaf, following in pairwise(leaves):
+        kind, after = tree.kinds[leaf], tree.kinds[following]
+        if kind in closing.split():
+            closing = ""
+        elif kind in ("let", "for") or (kind == "|" and before in ("(", ",", "=", "move")):
+            closing = {"let": "= ;", "for": "in {", "|": "|"}[kind]
+        elif closing or (after == "=" and before != "."):
+            names.add(tree.text(leaf))
+        if (
+            kind == ")"
+            and after in ("=", "=>")
+            and not tree.text((group := tree.parents[leaf]) - 1).islower()
+        ):
+            names.update(map(tree.text, tree.find_all(group, "identifier")))
+        before = kind
+    return names
+
+
+def _named_in(tree: SyntaxTree, tokens: int | None) -> Iterator[int]:
+    """Each name among a macro's tokens that is no member, path or pattern."""
+    leaves = [each for each in tree.subtree(tokens) if not tree.children(each)] if tokens else []
+    bound = _may_bind(tree, leaves)
+    for before, leaf, after in zip(leaves, leaves[1:], leaves[2:], strict=False):
+        is_alone = tree.kinds[before] not in (".", "::", "'", "$", "fn") and tree.kinds[after] not in (
+            "::",
+            "!",
+            ":",
+        )
+        if is_alone and tree.kinds[leaf] in ("identifier", "self") and tree.text(leaf) not in bound:
+            yield leaf
+
+
+def _macro_definition(w: Walker, node: int) -> None:
+    """Its rules may name the locals before it, which they read wherever it is called."""
+    for rule in w.tree.find_all(node, "macro_rule") if w.flow.depth else ():
+        for leaf in _named_in(w.tree, w.tree.child(rule, "right")):
+            w.mention(leaf)
 
 
 def _is_no_variable(tree: SyntaxTree, leaf: int) -> bool:
@@ -294,7 +309,7 @@ def _is_no_variable(tree: SyntaxTree, leaf: int) -> bool:
 
 
 def _name(w: Walker, leaf: int) -> None:
-    """In a function every local is declared, so any other name is an item. Bare statements may lack theirs."""
+    """In a function every local is declared, so any other name is an item. Bare statements differ."""
     w.use(leaf, doubtful=w.flow.depth > 0)
 
 
@@ -327,11 +342,12 @@ RULES = Rules(
     splats=words("remaining_field_pattern range_expression"),
     handlers=by_kind(
         {
-            """attribute_item inner_attribute_item use_declaration extern_crate_declaration macro_definition
-            struct_item union_item enum_item type_item associated_type function_signature_item scoped_identifier
-            scoped_type_identifier generic_type type_arguments type_parameter function_type where_clause
-            visibility_modifier token_tree""": variables.ignore,
+            """attribute_item inner_attribute_item use_declaration extern_crate_declaration
+            struct_item union_item enum_item type_item associated_type function_signature_item
+            scoped_identifier scoped_type_identifier generic_type type_arguments type_parameter function_type
+            where_clause visibility_modifier token_tree""": variables.ignore,
             "identifier": _name,
+            "macro_definition": _macro_definition,
             "let_declaration": _let,
             "let_condition": _let_condition,
             "const_item static_item const_parameter": _constant,
@@ -412,8 +428,9 @@ NAMING = Naming(
 )
 VOCABULARY = Vocabulary(
     keywords=words(
-        """Self as async await break const continue crate dyn else enum extern false fn for if impl in let loop
-        match mod move mut pub ref return self static struct super trait true type unsafe use where while"""
+        """Self as async await break const continue crate dyn else enum extern false fn for if impl in let
+        loop match mod move mut pub ref return self static struct super trait true type unsafe use where
+        while"""
     ),
     literals=grouped(
         {
@@ -427,8 +444,8 @@ VOCABULARY = Vocabulary(
     bracketing=words("type_parameters closure_parameters macro_invocation"),
     names=words("lifetime label"),
     name_holders=words(
-        """scoped_identifier scoped_type_identifier attribute token_tree use_declaration use_list use_as_clause
-        scoped_use_list use_wildcard macro_invocation"""
+        """scoped_identifier scoped_type_identifier attribute token_tree use_declaration use_list
+        use_as_clause scoped_use_list use_wildcard macro_invocation"""
     ),
     units=grouped(
         {

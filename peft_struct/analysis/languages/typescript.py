@@ -137,8 +137,8 @@ def _imports(w: Walker, node: int) -> Steps:
 
 
 def _alias(w: Walker, node: int) -> Steps:
-    name, *target = w.tree.parts(node) or [None]
-    return variables.store(w, name, target[0] if target else None, javascript.let)
+    parts = w.tree.parts(node)
+    return variables.store(w, parts[0], parts[1], javascript.let) if len(parts) == 2 else ()
 
 
 def _export_specifier(w: Walker, node: int) -> None:
@@ -167,8 +167,8 @@ RULES = replace(
         **by_kind(
             {
                 "type_identifier": variables.ignore,
-                f"""type_annotation type_predicate_annotation asserts_annotation type_arguments type_parameters
-                interface_declaration type_alias_declaration implements_clause index_signature
+                f"""type_annotation type_predicate_annotation asserts_annotation type_arguments
+                type_parameters interface_declaration type_alias_declaration implements_clause index_signature
                 {_SIGNATURES}""": _type,
                 _CASTS: _cast,
                 "enum_declaration internal_module module": _merged,
@@ -239,6 +239,7 @@ VOCABULARY = javascript.VOCABULARY | Vocabulary(
             "cast": "as_expression type_assertion",
         }
     ),
+    types=words("nested_type_identifier type_query type_predicate"),
     groups=words("type_annotation"),
     wrappers=words("required_parameter accessibility_modifier override_modifier"),
 )
