@@ -22,7 +22,13 @@ class ChatFrame(NamedTuple):
 
 
 def chat_frame(tokenizer: Any) -> ChatFrame:
-    return ChatFrame(*_around(tokenizer, 2))
+    """The prompt is the one that other programs will give, even where a whole conversation shows another."""
+    before, between = _around(tokenizer, 1)
+    return ChatFrame(before, between, _around(tokenizer, 2)[2])
+
+
+def dated_template(tokenizer: Any) -> str:
+    return _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
 
 
 def end_of_answer(tokenizer: Any) -> int:
@@ -42,7 +48,7 @@ def user_messages(tokenizer: Any) -> re.Pattern[str] | None:
     first, reply, later, *_ = _around(tokenizer, 4)
     ends = (
         commonprefix([first[::-1], later[::-1]])[::-1],
-        commonprefix([reply, chat_frame(tokenizer).between, _around(tokenizer, 1)[1]]),
+        commonprefix([reply, _around(tokenizer, 2)[1], _around(tokenizer, 1)[1]]),
     )
     opening, closing = (tokenizer.decode(template_ids(tokenizer, each)) for each in ends)
     if not (opening.strip() and closing.strip()):
@@ -62,10 +68,12 @@ def _render(tokenizer: Any, turns: int) -> str:
     """A conversation that ends with a question also gets the start of its answer."""
     messages = [{"role": ("user", "assistant")[turn % 2], "content": _MARK} for turn in range(turns)]
     try:
-        template = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
         return str(
             tokenizer.apply_chat_template(
-                messages, chat_template=template, tokenize=False, add_generation_prompt=turns % 2 == 1
+                messages,
+                chat_template=dated_template(tokenizer),
+                tokenize=False,
+                add_generation_prompt=turns % 2 == 1,
             )
         )
     except (TemplateError, TypeError, ValueError) as error:

@@ -49,7 +49,7 @@ def iter_patches(
     options["undocumented"] = options.get("undocumented") or task.summarizes
     options["read_as"] = options.get("read_as") or _as_source(path, task)
     monitor = Runtime.start(options.get("device", "auto"), quiet).monitor
-    return file_patches(iter_predictions(adapter, path, quiet=quiet, **options), task, monitor.note)
+    return file_patches(iter_predictions(adapter, path, quiet=quiet, **options), task, path, monitor.note)
 
 
 def iter_predictions(

@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from peft import PeftConfig
 from safetensors import safe_open
-from transformers import PreTrainedTokenizerFast
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
+from peft_struct.backbones.checkpoints import public_name
+from peft_struct.backbones.chat import dated_template
 from peft_struct.backbones.layout import head_modules
 from peft_struct.backbones.loading import AUTO_CLASSES, empty_model, load_backbone, read_config
 from peft_struct.backbones.roberta_seq2seq import RobertaSeq2Seq
@@ -21,7 +23,7 @@ from peft_struct.methods import BitFitConfig, BottleneckConfig, DeepPrefixConfig
 from peft_struct.methods.bitfit import merge_biases
 from peft_struct.storage import share_mode, writing
 from peft_struct.training.adapter import CARD, WEIGHTS, Card, load_adapter, load_trained, require_whole
-from peft_struct.training.model_card import export_card
+from peft_struct.training.model_card import export_card, plain_card
 from peft_struct.training.placement import Placement
 
 _UNMERGEABLE = {
@@ -61,15 +63,16 @@ def export_adapter(
     model = _merged(folder, model, config) if config else model
     if card is not None:
         _set_task(model, card)
+        if card.task.chats:
+            tokenizer.chat_template = dated_template(tokenizer)
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=out.parent) as scratch, redirect_stderr(io.StringIO()):
             whole = Path(scratch, "model")
             model.save_pretrained(whole)
             _plain(tokenizer).save_pretrained(whole)
-            if card is not None:
-                text = export_card(card, AUTO_CLASSES[card.task_type].__name__)
-                (whole / "README.md").write_text(text, encoding="utf-8")
+            text = export_card(card) if card else plain_card(config, public_name(model.name_or_path))
+            (whole / "README.md").write_text(text, encoding="utf-8")
             share_mode(whole / "config.json")
             whole.replace(out)
     return _notes(card) if card else []
@@ -116,13 +119,16 @@ def _load_plain(folder: Path, config: Any, backbone: str | Path | None) -> tuple
         )
     require_whole(weights := folder / WEIGHTS["adapter"])
     _require_stock(folder, str(name), task_type)
+    with safe_open(weights, framework="pt") as file:
+        shapes = {
+            key.removeprefix("base_model.model."): file.get_slice(key).get_shape()
+            for key in file.offset_keys()
+        }
     labels = None
     if task_type == "SEQ_CLS":
         empty = empty_model(read_config(name), task_type)
         ends = [key for key, _ in empty.named_parameters() if key.partition(".")[0] in head_modules(empty)]
-        with safe_open(weights, framework="pt") as file:
-            saved = {key.removeprefix("base_model.model."): key for key in file.offset_keys()}
-            labels = file.get_slice(saved[ends[-1]]).get_shape()[0] if ends[-1] in saved else None
+        labels = shapes.get(ends[-1], [None])[0]
     options: Any = {"problem_type": "regression"} if labels == 1 else {}
     model, tokenizer = load_backbone(name, task_type, num_labels=labels, dtype="auto", **options)
     if model.language_tokens:
@@ -130,7 +136,32 @@ def _load_plain(folder: Path, config: Any, backbone: str | Path | None) -> tuple
             f"{folder} does not say which language tokens it was trained with. "
             "Load it as you did for training, and call merge_and_unload()"
         )
+    if (folder / "tokenizer_config.json").is_file():
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    # With added tokens, peft saves the embeddings whole.
+    path = next(path for path, module in model.named_modules() if module is model.get_input_embeddings())
+    endings = ("weight", "base_layer.weight", "token_adapter.base_layer.weight")
+    if rows := next((shapes[key][0] for end in endings if (key := f"{path}.{end}") in shapes), None):
+        model.resize_token_embeddings(rows, mean_resizing=False)
+    if len(tokenizer) > len(model.get_input_embeddings().weight):
+        raise InputError(f"{folder} has added tokens, and not their embeddings")
     return load_adapter(model, folder), tokenizer
+
+
+def _untie(model: Any) -> None:
+    """Merging into one of two tied weights would change the other too, and loading would tie them again."""
+    base = model.get_base_model()
+    ends = [each for each in (base.get_input_embeddings(), base.get_output_embeddings()) if each is not None]
+    if len(ends) < 2 or not getattr(base.config, "tie_word_embeddings", False):
+        return
+    shared = {id(each) for end in ends for each in end.parameters()}
+    adapted = (each for each in base.modules() if hasattr(each, "adapter_layer_names"))
+    if not any(id(weight) in shared for each in adapted for weight in each.parameters()):
+        return
+    if base.config.is_encoder_decoder:
+        raise InputError("it adapts embeddings that are tied to others")
+    head = next(each for each in ends[1].modules() if isinstance(each, torch.nn.Linear))
+    head.weight, base.config.tie_word_embeddings = torch.nn.Parameter(head.weight.clone()), False
 
 
 def _require_stock(folder: Path, backbone: str, task_type: str) -> None:
@@ -141,6 +172,7 @@ def _require_stock(folder: Path, backbone: str, task_type: str) -> None:
 @torch.no_grad()
 def _merged(folder: Path, model: Any, config: Any) -> Any:
     try:
+        _untie(model)
         return (
             merge_biases(model)
             if isinstance(config, BitFitConfig)

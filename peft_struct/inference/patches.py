@@ -26,21 +26,23 @@ def require_patchable(task: Task) -> None:
 
 
 def file_patches(
-    predictions: Iterable["Prediction"], task: Task, note: Callable[[str], None]
+    predictions: Iterable["Prediction"], task: Task, inputs: Path, note: Callable[[str], None]
 ) -> Iterator[bytes]:
     """A diff for each file that changes. `note` is told of each prediction that cannot be applied."""
     require_patchable(task)
+    root = _root(inputs)
     for path, group in groupby(predictions, lambda each: each.path):
         own = list(group)
         if path is None or not Path(path).is_file():
             note(f"Left out {own[0].name}: a patch needs a function in a source file.")
-        elif diff := _file_patch(Path(path), own, task, note):
+        elif diff := _diff(Path(path).resolve().relative_to(root), *_versions(Path(path), own, task, note)):
             yield diff
 
 
-def _file_patch(
+def _versions(
     path: Path, predictions: list["Prediction"], task: Task, note: Callable[[str], None]
-) -> bytes:
+) -> tuple[bytes, bytes]:
+    """The file as it is, and with the predictions."""
     stored, language = path.read_bytes(), str(task.source_language)
     file = SourceFile(decode_source(stored, language), language)
     encoding, changes = source_encoding(stored, language), []
@@ -61,7 +63,7 @@ def _file_patch(
         return sound(part[: len(part) // 2]) + sound(part[len(part) // 2 :])
 
     # Only Python has other encodings, and its strings read these escapes back.
-    return _diff(path, stored, file.edited(sound(changes)).encode(encoding, "backslashreplace"))
+    return stored, file.edited(sound(changes)).encode(encoding, "backslashreplace")
 
 
 def _edits(file: SourceFile, found: "Prediction", task: Task) -> list[Edit]:
@@ -78,7 +80,7 @@ def _edits(file: SourceFile, found: "Prediction", task: Task) -> list[Edit]:
 
 
 def _diff(path: Path, old: bytes, new: bytes) -> bytes:
-    old_name, new_name = (_quoted(side + os.fsencode(_name_in_patch(path))) for side in (b"a/", b"b/"))
+    old_name, new_name = (_quoted(side + os.fsencode(path.as_posix())) for side in (b"a/", b"b/"))
     lines = difflib.diff_bytes(
         difflib.unified_diff, list(BytesIO(old)), list(BytesIO(new)), old_name, new_name
     )
@@ -88,11 +90,12 @@ def _diff(path: Path, old: bytes, new: bytes) -> bytes:
     return body and b"diff --git %s %s\n%s" % (old_name, new_name, body)
 
 
-def _name_in_patch(path: Path) -> str:
-    """From the root of the file's repository, or else the working folder, or else the file system's root."""
-    path = path.resolve()
-    roots = [*(folder for folder in path.parents if (folder / ".git").exists()), Path.cwd(), path.parents[-1]]
-    return path.relative_to(next(root for root in roots if path.is_relative_to(root))).as_posix()
+def _root(inputs: Path) -> Path:
+    """That of their repository, or else the working folder, or else the file system's."""
+    path = inputs.resolve()
+    folders = [path, *path.parents]
+    roots = [*(folder for folder in folders if (folder / ".git").exists()), Path.cwd(), folders[-1]]
+    return next(root for root in roots if path.is_relative_to(root))
 
 
 def _quoted(name: bytes) -> bytes:

@@ -285,7 +285,11 @@ def load_adapter(model: Any, folder: Path) -> PeftModel:
             f"cannot load the adapter in {folder}: {' '.join(str(error).split())[:300]}"
         ) from error
     with safe_open(folder / WEIGHTS["adapter"], framework="pt") as file:
-        unfit = {*get_peft_model_state_dict(adapted, save_embedding_layers=False)} ^ {*file.offset_keys()}
+        stored = {*file.offset_keys()}
+    needed, allowed = (
+        {*get_peft_model_state_dict(adapted, save_embedding_layers=flag)} for flag in (False, True)
+    )
+    unfit = (needed - stored) | (stored - needed - allowed)
     if unfit:  # for its own methods peft only warns, and goes on with untrained weights
         raise InputError(
             f"the adapter in {folder} lacks {len(unfit)} tensors or has others, such as {min(unfit)}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from huggingface_hub import ModelCardData
 
 from peft_struct.analysis.languages import LANGUAGES
+from peft_struct.backbones.loading import AUTO_CLASSES
 
 if TYPE_CHECKING:
     from peft_struct.training.adapter import Card
@@ -63,12 +64,23 @@ def adapter_card(card: "Card", is_readable: bool) -> str:
     return describe(card, loading, "peft" if card.trains == "adapter" else "transformers")
 
 
-def export_card(card: "Card", auto_class: str) -> str:
-    loading = f"""```python
-from transformers import {auto_class}, AutoTokenizer
+def _as_transformers(task_type: str) -> str:
+    name = AUTO_CLASSES[task_type].__name__
+    return f"""```python
+from transformers import {name}, AutoTokenizer
 
-model, tokenizer = {auto_class}.from_pretrained(FOLDER), AutoTokenizer.from_pretrained(FOLDER)
-```{_inputs(card)}"""
+model, tokenizer = {name}.from_pretrained(FOLDER), AutoTokenizer.from_pretrained(FOLDER)
+```"""
+
+
+def plain_card(config: Any, backbone: str) -> str:
+    """For the export of an adapter from someone's own script, of which only its peft config is known."""
+    method, task_type = (getattr(each, "value", each) for each in (config.peft_type, config.task_type))
+    return f"# {method} for {task_type}\n\nMerged into `{backbone}` by peft-struct.\n\n{_as_transformers(task_type)}\n"
+
+
+def export_card(card: "Card") -> str:
+    loading = _as_transformers(card.task_type) + _inputs(card)
     if card.retrieves:
         loading += "\n\nThis model has no retrieval, so its scores are those without."
     return describe(card, loading, "transformers")

@@ -9,7 +9,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import ModelCard
-from peft import get_peft_model
+from peft import LoraConfig, get_peft_model
 
 from peft_struct import InputError, export_adapter, load_backbone, load_predictor, lora_config
 from tests.methods.models import disturb
@@ -185,3 +185,31 @@ def test_a_card_that_was_edited_stays(train, tiny):
     del stored["training"]["scores"]
     (adapter / "peft_struct.json").write_text(json.dumps(stored))
     assert (train(tiny("bart"), "lora") / "README.md").read_text() == "Mine."
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"target_modules": ["q_proj", "embed_tokens"]},
+        {"target_modules": ["lm_head"]},
+        {"target_modules": ["q_proj"], "modules_to_save": ["lm_head"]},
+        {"target_modules": ["q_proj"], "trainable_token_indices": [320]},
+        {"target_modules": ["q_proj"]},
+    ],
+)
+@pytest.mark.filterwarnings("ignore")
+def test_tied_embeddings_added_tokens_and_a_template_are_exported(settings, tiny, tmp_path):
+    base, tokenizer = load_backbone(tiny("llama"), "CAUSAL_LM")
+    tokenizer.add_tokens(["<new>"])
+    tokenizer.chat_template = "{{ messages[0].content }}<new>"
+    base.resize_token_embeddings(len(tokenizer))
+    model = disturb(get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", **settings))).eval()
+    model.save_pretrained(tmp_path / "adapter")
+    tokenizer.save_pretrained(tmp_path / "adapter")
+    export_adapter(tmp_path / "adapter", tmp_path / "plain")
+    saved = transformers.AutoTokenizer.from_pretrained(tmp_path / "plain")
+    batch = saved.apply_chat_template([{"role": "user", "content": CODE[0]}], return_tensors="pt")
+    assert batch["input_ids"][0, -1] == 320
+    plain = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "plain")
+    torch.testing.assert_close(plain(**batch).logits, model(**batch).logits, atol=1e-4, rtol=1e-4)
+    assert str(tmp_path.parent) not in (tmp_path / "plain" / "README.md").read_text()

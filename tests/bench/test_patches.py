@@ -98,7 +98,7 @@ def apply(path, task, answer, **facts):
         )
         for each in inputs
     ]
-    if patch := b"".join(file_patches(predictions, task, notes.append)):
+    if patch := b"".join(file_patches(predictions, task, Path(path), notes.append)):
         git("apply", given=patch)
     return notes
 
@@ -266,11 +266,13 @@ def test_the_commands_document_a_repository(cli, tiny, monkeypatch):
             }
         ]
     )
+    git("init", "-q", "src/inner")
+    Path("src/inner/a.py").write_text("def i():\n    pass\n")
     Path("src/new.py").write_text('def g():\n    return 1\n\n\ndef h():\n    """Known."""\n')
     options = "--data", "src", "--max-steps", 1, "--method", "lora", "--beams", 1, "--target-length", 4
     cli("train", "--backbone", tiny("bart"), *options, "--out", "adapter")
     answering(monkeypatch, "Gives one.")
-    [line] = cli("predict", "adapter", "src", "--undocumented").stdout.splitlines()
+    _, line = cli("predict", "adapter", "src", "--undocumented").stdout.splitlines()
     assert json.loads(line).items() >= {"name": "src/new.py:1", "function": "g", "last_line": 2}.items()
     patch = cli("predict", "adapter", "src", "--undocumented", "--format", "diff").stdout_bytes
     assert patch == predict_patch("adapter", Path("src").resolve())
