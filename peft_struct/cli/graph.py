@@ -27,7 +27,6 @@ def command(
     FILE is a whole file or a bare function, or - for standard input. The HTML is one offline page, on
     which pointing at a variable shows its definitions and uses.
     """
-    from peft_struct.analysis import language_of_file
     from peft_struct.graph import EDGE_KINDS
     from peft_struct.graph.drawing import draw_file
 
@@ -35,7 +34,6 @@ def command(
         raise click.UsageError(f"--out would overwrite the source, {file}")
     format = format or _SUFFIXES.get(out.suffix.lower() if out else "", "json")
     kinds = (edges or "").lower().replace(",", " ").split() or EDGE_KINDS
-    language = language or language_of_file(file)
     drawing = draw_file(file, format, language=language, edges=kinds).encode(errors="replace")
     if out is None or out == Path("-"):
         click.echo(drawing, nl=False)

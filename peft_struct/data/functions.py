@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from bisect import bisect_right
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ _NOTE = re.compile(r"(//|#|/\*) *(todo|fixme|xxx|hack)\b|#!/|# *(frozen_string|(
 # Formatters and linters serve several languages, so each one's directives hold for all.
 _DIRECTIVES = sorted({each for language in LANGUAGES for each in outline_of(language).directives})
 DIRECTIVE = re.compile(rf"[ \t]*(//|#|/\*) ?({'|'.join(map(re.escape, _DIRECTIVES))})")
+_DOCUMENTING = re.compile(rb"/\*\*[^/*]|///[^/]")
+_GAP = re.compile(rb"(\s|#[ \t]*(pragma|if|region|nullable).*|export\b|default\b)*+")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,18 @@ def _comment_of(tree: SyntaxTree, function: int, comments: dict[int, str]) -> st
     lines = [tree.lines[node] for node in (*outline.preamble(tree, function), function)]
     found = [outline.documentation(tree, function, _comment_above(comments, line)) for line in lines]
     return next(filter(_is_documentation, found), found[-1])
+
+
+def _follows_documentation(tree: SyntaxTree, function: int) -> bool:
+    """Documentation tools also take their own kind of comment across blank lines, and on the same line."""
+    position = tree.starts[min([function, *outline_of(tree.language).preamble(tree, function)])]
+    for number in reversed(range(bisect_right(tree.comments, (position, 0)))):
+        start, end = tree.comments[number]
+        if not _GAP.fullmatch(tree.source, end, position):
+            break
+        if _DOCUMENTING.match(tree.source, position := start):
+            return True
+    return False
 
 
 def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
@@ -94,7 +109,9 @@ def functions_of(tree: SyntaxTree, others: Container[int] = ()) -> Iterator[tupl
     for whole, body, covered in outermost_functions(tree, others):
         line = tree.lines[whole]
         docstring, comment = _docstring(tree, body, outline.docstrings), _comment_of(tree, whole, comments)
-        is_documented = docstring is not None or _is_documentation(comment)
+        is_documented = (
+            docstring is not None or _is_documentation(comment) or _follows_documentation(tree, whole)
+        )
         documentation = docstring or (comment and comment_text(comment))
         start = tree.starts[whole]
         opening = tree.source[tree.source.rfind(b"\n", 0, start) + 1 : start]

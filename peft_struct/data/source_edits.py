@@ -101,11 +101,14 @@ class SourceFile:
         language, start = self.tree.language, self.tree.starts[node]
         code = _LINE_END.sub(b"\n", code.encode()).decode()
         found = [each.code for each in find_functions(code, language)]
-        if parse(code, language).partial or found != [code]:
+        if (tree := parse(code, language)).partial or found != [code]:
             raise InputError("the prediction is not one whole function")
-        if _tokens(parse(code, language)) == _tokens(parse(function.code, language)):
+        if _tokens(tree) == _tokens(parse(function.code, language)):
             return []
         written, margin = self.tree.source[start:end].split(b"\n"), self._margin(start)
+        # Where a string has lines left of the margin, the model cannot tell them from those at the margin.
+        is_ragged = any(line and not line.startswith(margin) for line in written[1:])
+        doubtful = _lines_within_strings(tree) if is_ragged else set()
         starts = [start]
         for line in written:
             starts.append(starts[-1] + len(line) + 1)
@@ -114,6 +117,8 @@ class SourceFile:
             None, old, new, autojunk=False
         ).get_opcodes():
             if tag != "equal":
+                if not doubtful.isdisjoint(range(first, last)):
+                    raise InputError("it changes a string whose indentation the model was not shown")
                 text = b"".join(margin * bool(line) + line.encode() + b"\n" for line in new[first:last])
                 begin, stop = starts[low], starts[high]
                 if low == 0:  # the function's first line has its margin already
@@ -146,6 +151,14 @@ class SourceFile:
 
     def keeps_parsing(self, edits: Sequence[Edit]) -> bool:
         return self.tree.partial or not SourceFile(self.edited(edits), self.tree.language).tree.partial
+
+
+def _lines_within_strings(tree: SyntaxTree) -> set[int]:
+    """Those that begin inside one, counted from 0."""
+    strings = (
+        node for node, kind in enumerate(tree.kinds) if re.search("string|heredoc|nowdoc|text_block", kind)
+    )
+    return {tree.lines[node] + more for node in strings for more in range(tree.text(node).count("\n"))}
 
 
 def _tokens(tree: SyntaxTree) -> tuple[list[tuple[str, int, str]], list[bytes]]:

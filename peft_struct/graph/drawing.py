@@ -6,7 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from peft_struct.analysis import LANGUAGES, MAX_SOURCE_BYTES, decode_source, language_of, resolve_language
+from peft_struct.analysis import (
+    LANGUAGES,
+    MAX_SOURCE_BYTES,
+    decode_source,
+    language_of_file,
+    resolve_language,
+)
 from peft_struct.errors import InputError
 from peft_struct.graph.code_graph import EDGE_KINDS, build_graph
 from peft_struct.graph.dot import to_dot
@@ -36,7 +42,7 @@ def draw_file(
         raise InputError(f"unknown format {format!r}; choose from {', '.join(FORMATS)}")
     if unknown := [kind for kind in edges if kind not in EDGE_KINDS]:
         raise InputError(f"unknown edge kind {unknown[0]!r}; choose from {', '.join(EDGE_KINDS)}")
-    language = resolve_language(language) if language else language_of(path)
+    language = resolve_language(language) if language else language_of_file(path)
     if language is None:
         raise InputError(
             f"{name}: its name shows no language; pass --language, one of {', '.join(LANGUAGES)}"

@@ -12,8 +12,8 @@ from peft import PeftConfig
 from safetensors import safe_open
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from peft_struct.backbones.checkpoints import public_name
 from peft_struct.backbones.chat import dated_template
+from peft_struct.backbones.checkpoints import public_name
 from peft_struct.backbones.layout import head_modules
 from peft_struct.backbones.loading import AUTO_CLASSES, empty_model, load_backbone, read_config
 from peft_struct.backbones.roberta_seq2seq import RobertaSeq2Seq

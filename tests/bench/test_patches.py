@@ -233,6 +233,27 @@ def test_an_edit_that_is_not_whole_is_left_out(answer, facts, cause):
     assert Path("a.py").read_text() == "def f():\n    return 1\n"
 
 
+def test_an_edit_within_a_string_at_another_margin_is_left_out():
+    Path("a.py").write_bytes(METHOD.encode())
+    [note] = apply("a.py", get_task("edits"), lambda source: source.replace("left", "other"))
+    assert "changes a string" in note
+    assert Path("a.py").read_bytes() == METHOD.encode()
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("java", "class A {\n/** Doc. */\n\n// TODO\nint f() { }\nint g() { } }"),
+        ("java", "class A { /** Doc. */ int f() { }\n/** Of n. */ int n;\nint g() { } }"),
+        ("c_sharp", "class A {\n/// Doc.\n#pragma warning disable\nint f() { }\nint g() { } }"),
+        ("typescript", "/** Doc. */\n\nexport function f() { }\nfunction g() { }"),
+        ("ruby", "# Doc.\nsig { void }\ndef f; 1 end\nsig { void }\ndef g; 1 end"),
+    ],
+)
+def test_documentation_at_a_distance_is_not_displaced(language, code):
+    assert [each.is_documented for each in find_functions(code, language)] == [True, False]
+
+
 def test_a_file_that_changed_meanwhile_is_left_alone():
     Path("a.py").write_text("def f():\n    return 1\n")
     [note] = apply(

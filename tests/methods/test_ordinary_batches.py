@@ -142,7 +142,7 @@ def test_a_template_with_a_date_and_another_start_for_a_new_answer(tmp_path):
     tables = read(BatchReader(tokenizer, "java", True), chat(tokenizer, "f();", prompt=True), True)
     assert linked(tokenizer, tables) == ["f();"]
     batch = GraphCollator(tokenizer, "java", task_type="CAUSAL_LM", chat_template=True)(["f();"])
-    assert tokenizer.decode(batch["input_ids"][0], skip_special_tokens=True)== "2025user\nf();assistant<a>x"
+    assert tokenizer.decode(batch["input_ids"][0], skip_special_tokens=True) == "2025user\nf();assistant<a>x"
 
 
 def test_a_batch_that_does_not_show_its_prompts_is_refused(tmp_path):

@@ -1,6 +1,7 @@
 """Ruby: a local exists from its first assignment in the text, and a block runs inside its call."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Mapping
 
 import tree_sitter_ruby
@@ -392,7 +393,17 @@ RULES = Rules(
     ),
 )
 
-OUTLINE = Outline(words("method singleton_method"), receivers=("object",), directives=("rubocop",))
+
+def _signature(tree: SyntaxTree, method: int) -> list[int]:
+    """Sorbet's `sig { }` stands between a method and its comment."""
+    siblings = tree.children(tree.parents[method])
+    before = siblings[: bisect_left(siblings, method)][-1:]
+    return [node for node in before if tree.spelling(tree.child(node, "method")) == "sig"]
+
+
+OUTLINE = Outline(
+    words("method singleton_method"), receivers=("object",), directives=("rubocop",), preamble=_signature
+)
 NAMING = Naming(
     unrenamable_under=words("keyword_parameter"),
     replaceable=words("identifier instance_variable class_variable global_variable constant"),
