@@ -17,6 +17,7 @@ _NOTE = re.compile(r"(//|#|/\*) *(todo|fixme|xxx|hack)\b|#!/|# *(frozen_string|(
 # Formatters and linters serve several languages, so each one's directives hold for all.
 _DIRECTIVES = sorted({each for language in LANGUAGES for each in outline_of(language).directives})
 DIRECTIVE = re.compile(rf"[ \t]*(//|#|/\*) ?({'|'.join(map(re.escape, _DIRECTIVES))})")
+_CODE = re.compile(rb"[ \t]*[^\s/]")
 _DOCUMENTING = re.compile(rb"/\*\*[^/*]|///[^/]")
 _GAP = re.compile(rb"(\s|#[ \t]*(pragma|if|region|nullable).*|export\b|default\b)*+")
 
@@ -75,7 +76,10 @@ def _comments_by_last_line(tree: SyntaxTree) -> dict[int, str]:
         before, newline, margin = tree.source[position:start].rpartition(b"\n")
         line += before.count(b"\n") + len(newline)
         text = tree.source[start:end].decode()
-        if (newline or tree.source[position - 1 : position] in b"\n") and not margin.strip():
+        precedes_code = text.endswith("*/") and _CODE.match(tree.source, end)
+        if (newline or tree.source[position - 1 : position] in b"\n") and not (
+            margin.strip() or precedes_code
+        ):
             comments[line + text.rstrip().count("\n")] = text.rstrip()
         line += text.count("\n")
         position = end

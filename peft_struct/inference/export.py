@@ -139,9 +139,16 @@ def _load_plain(folder: Path, config: Any, backbone: str | Path | None) -> tuple
     if (folder / "tokenizer_config.json").is_file():
         tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
     # With added tokens, peft saves the embeddings whole.
-    path = next(path for path, module in model.named_modules() if module is model.get_input_embeddings())
+    embeddings = model.get_input_embeddings().weight
+    paths = [
+        name.removesuffix(".weight")
+        for name, each in model.named_parameters(remove_duplicate=False)
+        if each is embeddings
+    ]
     endings = ("weight", "base_layer.weight", "token_adapter.base_layer.weight")
-    if rows := next((shapes[key][0] for end in endings if (key := f"{path}.{end}") in shapes), None):
+    if rows := next(
+        (shapes[key][0] for path in paths for end in endings if (key := f"{path}.{end}") in shapes), None
+    ):
         model.resize_token_embeddings(rows, mean_resizing=False)
     if len(tokenizer) > len(model.get_input_embeddings().weight):
         raise InputError(f"{folder} has added tokens, and not their embeddings")

@@ -56,7 +56,7 @@ class WrappingLayer(AdapterLayer):
         super().__init__()
         self.base_layer = base_layer
         # Some models read these from a linear layer.
-        vars(self).update(
+        self.__dict__.update(
             {name: size for name, size in vars(base_layer).items() if name.endswith("_features")}
         )
 

@@ -76,7 +76,8 @@ model, tokenizer = {name}.from_pretrained(FOLDER), AutoTokenizer.from_pretrained
 def plain_card(config: Any, backbone: str) -> str:
     """For the export of an adapter from someone's own script, of which only its peft config is known."""
     method, task_type = (getattr(each, "value", each) for each in (config.peft_type, config.task_type))
-    return f"# {method} for {task_type}\n\nMerged into `{backbone}` by peft-struct.\n\n{_as_transformers(task_type)}\n"
+    title = f"# {method} for {task_type}"
+    return f"{title}\n\nMerged into `{backbone}` by peft-struct.\n\n{_as_transformers(task_type)}\n"
 
 
 def export_card(card: "Card") -> str:
