@@ -47,6 +47,33 @@ def _type(w: Walker, node: int | None) -> Steps:
         yield part if w.tree.fields[part] == "length" else _type(w, part)
 
 
+def _type_declaration(w: Walker, node: int) -> Steps:
+    for spec in w.tree.parts(node):
+        if (name := w.tree.child(spec, "name")) is not None:
+            w.shadow(name, w.tree.starts[name])
+    return _type(w, node)
+
+
+def _type_parameters(tree: SyntaxTree, function: int) -> Iterator[int]:
+    """Its own, and those that its receiver names: `func (s *Set[K])`."""
+    for declaration in tree.parts(tree.child(function, "type_parameters")):
+        yield from tree.parts(declaration, "name")
+    receiver = tree.child(function, "receiver")
+    for node in tree.subtree(receiver) if receiver else ():
+        if tree.kinds[node] == "type_elem":
+            yield from tree.find_all(node, "type_identifier")
+
+
+def _file(w: Walker, node: int) -> Steps:
+    """A package's variables are known first, so that a type can hide one that is declared after it."""
+    tree = w.tree
+    for declaration in tree.find_all(node, "var_declaration", "const_declaration"):
+        for spec in tree.parts(tree.find(declaration, "var_spec_list") or declaration):
+            for leaf in tree.parts(spec, "name"):
+                w.root.declare(tree.text(leaf))
+    return w.sequence(node)
+
+
 def _declarer(w: Walker, node: int) -> Definer:
     """What defines the left side of `node`, whose operator is `:=` or `=`."""
     if w.tree.find(node, ":=") is None:
@@ -113,6 +140,8 @@ def _function(w: Walker, node: int) -> Steps:
         function.deferred = (
             tree.fields[node] == "function" and tree.kinds[tree.parents[parent]] == "defer_statement"
         )
+        for leaf in _type_parameters(tree, node):
+            w.shadow(leaf)
         yield tree.find_all(node, "parameter_list", "ERROR")
         yield w.sequence(tree.child(node, "body"))
 
@@ -256,7 +285,9 @@ RULES = Rules(
     handlers=by_kind(
         {
             "package_clause import_declaration": variables.ignore,
-            "type_declaration function_type struct_type interface_type": _type,
+            "source_file": _file,
+            "type_declaration": _type_declaration,
+            "function_type struct_type interface_type": _type,
             "true false nil iota": variables.if_declared,
             "type_identifier package_identifier": variables.if_declared,
             "qualified_type": lambda w, node: w.tree.parts(node, "package"),
