@@ -152,6 +152,14 @@ def _using(w: Walker, node: int) -> None:
         for name, inner in list(_named_scopes(w, source).items()):
             if is_whole or name == path[-1]:
                 _named_scopes(w, w.scope).setdefault(name, inner)
+    elif not is_whole and (last := _path(tree, tree.find(node, "qualified_identifier"))[1]) is not None:
+        w.shadow(last, tree.starts[node])
+
+
+def _alias(w: Walker, node: int) -> Steps:
+    if (name := w.tree.child(node, "name")) is not None:
+        w.shadow(name, w.tree.ends[node])
+    return w.tree.children(node)
 
 
 def _class(w: Walker, node: int) -> Steps:
@@ -169,6 +177,10 @@ def _class(w: Walker, node: int) -> Steps:
         inherited = {name: each for base in bases if base for name, each in _members(w, base).items()}
         w.notes["inherited", scope] = inherited
         scope.windows += [Window(name, variable, scope) for name, variable in inherited.items()]
+        for member in tree.parts(body):
+            chain = c.declarators(tree, tree.child(member, "declarator"))
+            if len(chain) > 1 and tree.kinds[chain[-2]] == "function_declarator":
+                w.shadow(chain[-1])
         yield _template_parameters(w, node)
         # Fields come first, since a method may name one that is declared after it.
         yield sorted(tree.parts(body), key=lambda part: tree.kinds[part] != "field_declaration")
@@ -447,6 +459,7 @@ RULES = replace(
                 "enum_specifier": _enum,
                 "namespace_definition": _namespace,
                 "using_declaration": _using,
+                "alias_declaration": _alias,
                 "field_expression": _field_access,
                 "qualified_identifier": _access,
                 "function_definition": _function,
