@@ -1,6 +1,7 @@
 """C++: C's rules, and classes, namespaces, lambdas, references and exceptions."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -377,8 +378,17 @@ def _is_input(w: Walker, node: int) -> bool:
             for kind in declared
             for each in tree.parts(tree.parents[kind], "declarator")
         )
-        w.notes["streams"] = {"cin", "wcin", *(tree.text(chain[-1]) for chain in chains)}
-    return name in w.notes["streams"]
+        w.notes["streams"] = {"cin": [], "wcin": []}
+        for chain in chains:
+            w.notes["streams"].setdefault(tree.text(chain[-1]), []).append(chain[-1])
+    if (leaves := w.notes["streams"].get(name)) is None:
+        return False
+    scope = w.scope
+    while scope.parent and name not in scope.names:
+        scope = scope.parent
+    # A local of this name is a stream only if its own scope declares one.
+    inside = w.tree.subtree(scope.node)
+    return not scope.function or bisect_left(leaves, inside.start) < bisect_left(leaves, inside.stop)
 
 
 def _extraction(w: Walker, stream: int, targets: list[int]) -> Steps:
