@@ -316,8 +316,9 @@ def _outputs(w: Walker) -> dict[str, set[int]]:
             parameters = tree.parts(tree.child(node, "parameters")) if has_reference else []
             places = {place for place, each in enumerate(parameters) if _is_assignable(tree, each)}
             name = tree.spelling(tree.child(node, "declarator")).rpartition(":")[2]
-            found[name] = found.get(name, places) & places
-        w.notes["outputs"] = _OUTPUTS | found
+            if name:
+                found[name] = found.get(name, places) & places
+        w.notes["outputs"] = found
     return w.notes["outputs"]
 
 
@@ -334,8 +335,11 @@ def _call(w: Walker, node: int) -> Steps:
     tree = w.tree
     if tree.children(node) and tree.kinds[node + 1].endswith("identifier"):
         name = tree.text(node + 1)
-        if places := (_OUTPUTS if name.startswith("std::") else _outputs(w)).get(name.rpartition(":")[2]):
+        declared, last = {} if name.startswith("std::") else _outputs(w), name.rpartition(":")[2]
+        if places := declared.get(last, _OUTPUTS.get(last)):
             return _call_by_reference(w, node, places)
+    elif places := _outputs(w).get(tree.spelling(tree.child(tree.child(node, "function"), "field"))):
+        return _call_by_reference(w, node, places)
     return c.call(w, node)
 
 
