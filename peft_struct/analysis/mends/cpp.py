@@ -80,7 +80,9 @@ _OPENING = re.compile(
         (?= (\() (?!\s*+(?:\)|const\b|\w++\s++\w)) ) (?= <BRACKETS> \s*+ [;,] )"""
     )
 )
-_COMPARISON = re.compile(rb"<(?=[^;{}<>]{0,300}?(?:(?:&&|\|\|)[^;{}<>]{0,300}+>|,[^;{}<>]{0,300}+>\s*+\())")
+_COMPARISON = re.compile(
+    rb"<(?=[^;{}<>]{0,300}?(?:(?:&&|\|\||\?)[^;{}<>]{0,300}+>|,[^;{}<>]{0,300}+>\s*+\())"
+)
 _PURE = re.compile(rb"(\)\s*+=)\s*+(0)\s*+;")
 _BLOCKS = ("compound_statement", "case_statement", "labeled_statement", "init_statement", "for_statement")
 _WRITTEN_AS_TYPES = (
