@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import pairwise, takewhile
+from itertools import dropwhile, islice, pairwise, takewhile
 
 import tree_sitter_rust
 
@@ -250,8 +250,11 @@ def _macro(w: Walker, node: int) -> Steps:
     name = tree.spelling(tree.child(path, "name") or path)
     arguments = tree.child(node, "arguments")
     if arguments is None and name not in _QUOTING:
-        for leaf in _named_in(tree, tree.find(node, "token_tree")):
-            w.use(leaf, doubtful=True)
+        tokens = tree.find(node, "token_tree")
+        bound = _second_pattern(tree, tokens) if name.endswith("assert_matches") else set()
+        for leaf in _named_in(tree, tokens):
+            if tree.text(leaf) not in bound:
+                w.use(leaf, doubtful=True)
     for part in tree.parts(arguments):
         is_named = name in mends.FORMATTING and tree.kinds[part] == "assignment_expression"
         yield tree.child(part, "right") if is_named else part
@@ -260,6 +263,14 @@ def _macro(w: Walker, node: int) -> Steps:
         w.flow.throw()
     elif name in ("try", "r#try", "ready"):
         yield _early_return(w, node)
+
+
+def _second_pattern(tree: SyntaxTree, tokens: int | None) -> set[str]:
+    """The names in the `P` of `assert_matches!(a, P if g, "message")`."""
+    rest = dropwhile(lambda each: tree.kinds[each] != ",", tree.children(tokens) if tokens else ())
+    pattern = takewhile(lambda each: tree.kinds[each] not in (",", "if", "=>"), islice(rest, 1, None))
+    nodes = (each for part in pattern for each in tree.subtree(part))
+    return {tree.text(each) for each in nodes if tree.kinds[each] == "identifier"}
 
 
 def _may_bind(tree: SyntaxTree, leaves: list[int]) -> set[str]:
