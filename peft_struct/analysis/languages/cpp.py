@@ -64,7 +64,7 @@ GRAMMAR = replace(
 _CLASSES = "class_specifier struct_specifier union_specifier"
 # For functions of the standard library, the arguments that they assign to.
 _OUTPUTS = {"swap": {0, 1}, "getline": {1}, "exchange": {0}, "advance": {0}}
-_INPUT_STREAM = re.compile(rb"(?:std::)?w?(?:i|io|i?f|i?string)stream")
+_INPUT_STREAM = re.compile(rb"[\w:]*[sS]tream")
 
 
 # Classes and namespaces
