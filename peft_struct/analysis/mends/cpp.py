@@ -63,8 +63,9 @@ _REJECTED = patterns(
 )
 _EXPORTED = patterns(
     {
-        rb"""(?x) (?:class|struct) \s++ (<ATTRIBUTE>) \s++ (?!final\b) [A-Za-z_][\w:]*+ \s*+ (?:final\s*+)?
-        (?: : | \{ (?= [^{};]*+; | \s*+\w++\s*+: ))""": hide,
+        rb"""(?x) (?:class|struct|union) \s++ (<ATTRIBUTE>) \s++ (?!final\b) [A-Za-z_][\w:]*+ \s*+
+        (?:final\s*+)? (?: : | \{ (?= [^{};]*+; | \s*+\w++\s*+: | \s*+(?:enum|struct|class|union)\b
+        | [^{};\[]{0,300}\)[\s\w]*+\{ ))""": hide,
     }
 )
 _MEMBER_POINTERS = {
@@ -102,7 +103,8 @@ def repairs(root: Node, text: bytes) -> Iterator[Fix]:
 def heads(root: Node, text: bytes) -> Iterator[Fix]:
     """Misread with or without an error: `class API A {` is no function, and `import a;` no variable."""
     code = code_only(text)
-    yield from matching(code, _EXPORTED) if b"class" in code or b"struct" in code else ()
+    if b"class" in code or b"struct" in code or b"union" in code:
+        yield from matching(code, _EXPORTED)
     yield from matching(code, _MEMBER_POINTERS) if b"::*" in code or b".*" in code else ()
     if b"module" in code or b"import" in code:
         yield from (hide(text, *match.span()) for match in _MODULE.finditer(code))
