@@ -294,17 +294,55 @@ def _may_bind(tree: SyntaxTree, leaves: list[int]) -> set[str]:
     return names
 
 
+def _arms(tree: SyntaxTree, keyword: int) -> Iterator[tuple[list[int], list[int]]]:
+    """For a `match` among a macro's tokens, the nodes of each arm's pattern, and of its guard and value."""
+    later = (each for each in tree.children(tree.parents[keyword]) if each > keyword)
+    body = next((each for each in later if tree.find(each, "=>") is not None), None)
+    arm: list[int] = []
+    arrow = False
+    for token, following in pairwise(tree.children(body)[1:] if body else ()):
+        arm.append(token)
+        arrow |= tree.kinds[token] == "=>"
+        is_block = tree.find(token, "{") is not None and tree.kinds[following] not in ("else", ".", "?")
+        if tree.kinds[token] == "," or tree.kinds[following] == "}" or (arrow and is_block):
+            if arrow:
+                rest = next(each for each in arm if tree.kinds[each] in ("if", "=>"))
+                yield [*range(arm[0], rest)], [*range(rest, following)]
+            arm, arrow = [], False
+
+
+def _matched(tree: SyntaxTree, leaves: list[int]) -> tuple[set[int], set[int]]:
+    """The nodes in the patterns of each `match` among these tokens, and the leaves that those bind."""
+    patterns, bound = set[int](), set[int]()
+    for keyword in (leaf for leaf in leaves if tree.kinds[leaf] == "match"):
+        for pattern, rest in _arms(tree, keyword):
+            names = {
+                tree.text(each)
+                for each in pattern
+                if tree.kinds[each] == "identifier"
+                and not tree.text(each)[0].isupper()
+                and tree.kinds[each - 1] != "::"
+                and tree.kinds[each + 1] not in ("::", "!", ":")
+            }
+            patterns.update(pattern)
+            leaves_of_arm = (each for each in pattern + rest if tree.kinds[each] == "identifier")
+            bound.update(each for each in leaves_of_arm if tree.text(each) in names)
+    return patterns, bound
+
+
 def _named_in(tree: SyntaxTree, tokens: int | None) -> Iterator[int]:
     """Each name among a macro's tokens that is no member, path or pattern."""
     leaves = [each for each in tree.subtree(tokens) if not tree.children(each)] if tokens else []
-    bound = _may_bind(tree, leaves)
+    patterns, matched = _matched(tree, leaves)
+    bound = _may_bind(tree, [leaf for leaf in leaves if leaf not in patterns])
     for before, leaf, after in zip(leaves, leaves[1:], leaves[2:], strict=False):
         is_alone = tree.kinds[before] not in (".", "::", "'", "$", "fn") and tree.kinds[after] not in (
             "::",
             "!",
             ":",
         )
-        if is_alone and tree.kinds[leaf] in ("identifier", "self") and tree.text(leaf) not in bound:
+        is_bound = leaf in matched or tree.text(leaf) in bound
+        if is_alone and tree.kinds[leaf] in ("identifier", "self") and not is_bound:
             yield leaf
 
 
