@@ -7,7 +7,7 @@ from itertools import dropwhile, islice, pairwise, takewhile
 import tree_sitter_rust
 
 from peft_struct.analysis.comments import DocForm
-from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms import branches, exceptions, loops, spellings, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.mends import rust as mends
@@ -410,7 +410,10 @@ RULES = Rules(
             "mod_item impl_item trait_item": loops.in_scope(
                 lambda w, node: w.tree.parts(node, "type_parameters", "body")
             ),
-            "source_file declaration_list": _statements,
+            "source_file": spellings.whole_source(
+                lambda source: b"r#" in source, lambda name: name.removeprefix("r#"), _statements
+            ),
+            "declaration_list": _statements,
             "block": _labelled(_statements),
             "if_expression": _if,
             "binary_expression": branches.binary,
