@@ -179,6 +179,9 @@ def _class(w: Walker, node: int) -> Steps:
         w.notes["inherited", scope] = inherited
         scope.windows += [Window(name, variable, scope) for name, variable in inherited.items()]
         for member in tree.parts(body):
+            if tree.kinds[member] == "field_declaration" and _is_static(tree, member):
+                chains = (c.declarators(tree, each) for each in tree.parts(member, "declarator"))
+                w.notes.setdefault("statics", set()).update((node, tree.text(each[-1])) for each in chains)
             chain = c.declarators(tree, tree.child(member, "declarator"))
             if len(chain) > 1 and tree.kinds[chain[-2]] == "function_declarator":
                 w.shadow(chain[-1])
@@ -292,13 +295,16 @@ def _lambda(w: Walker, node: int) -> Steps:
             copied[tree.text(leaf)] = tree.kinds[capture - 1] != "&"
             w.use(leaf)
     by_default = tree.spelling(tree.find(captures, "lambda_default_capture")) == "="
+    owner, copies_object = w.scope.owner, tree.find(captures, "*") is not None
 
     def copies(variable: Variable) -> bool:
-        """Fields, globals and statics are never copied."""
+        """Globals and statics are never copied, and fields only by `*this`."""
+        if copies_object and owner.parent and _member(w, owner, variable.name) is variable:
+            return (variable.scope, variable.name) not in w.notes.get("statics", ())
         return copied.get(variable.name, by_default and variable.function != 0)
 
     with w.function(node) as closure:
-        closure.copies = copies if by_default or any(copied.values()) else None
+        closure.copies = copies if by_default or copies_object or any(copied.values()) else None
         for name, value in own:
             yield w.bind(
                 name, value, lambda w, leaf, value: w.declare(leaf, value, start=tree.ends[captures or leaf])
