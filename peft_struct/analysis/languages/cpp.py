@@ -202,7 +202,19 @@ def _enum(w: Walker, node: int) -> Steps:
 def _template_parameters(w: Walker, node: int) -> Steps:
     """Those of the templates that a class or function is, which are declared in its own scope."""
     while w.tree.kinds[node := w.tree.parents[node]] == "template_declaration":
+        _hide_by_types(w, w.tree.child(node, "parameters"))
         yield c.parameters(w, node)
+
+
+def _hide_by_types(w: Walker, parameters: int | None) -> None:
+    """A template's type parameters hide the variables of their names."""
+    tree = w.tree
+    for part in tree.parts(parameters):
+        if tree.kinds[part] == "template_template_parameter_declaration":
+            part = tree.children(part)[-1]
+        name = tree.find(part, "type_identifier")
+        if name is not None and "type_parameter" in tree.kinds[part] and tree.fields[name] != "default_type":
+            w.shadow(name)
 
 
 def _own_field(w: Walker, node: int) -> int | None:
@@ -309,6 +321,7 @@ def _lambda(w: Walker, node: int) -> Steps:
             yield w.bind(
                 name, value, lambda w, leaf, value: w.declare(leaf, value, start=tree.ends[captures or leaf])
             )
+        _hide_by_types(w, tree.child(node, "template_parameters"))
         yield c.parameters(w, tree.child(node, "declarator"))
         yield c.statements(w, tree.child(node, "body"))
 
