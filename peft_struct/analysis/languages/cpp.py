@@ -377,6 +377,16 @@ def _tie(w: Walker, node: int, value: Value, define: Definer) -> Steps:
     return variables.unpack(w, w.tree.child(node, "arguments") or node, value, define)
 
 
+def _update(w: Walker, node: int) -> Steps:
+    """The grammar reads `++x = v` as `++(x = v)`."""
+    inner = w.tree.child(node, "argument")
+    if inner is not None and w.tree.kinds[inner] == "assignment_expression" and w.tree.operator(inner) == "=":
+        leaf = w.variable_leaf(w.unwrap(w.tree.child(inner, "left")))
+        if leaf is not None:
+            w.use(leaf)
+    return variables.update(w, node)
+
+
 def _binary(w: Walker, node: int) -> Steps:
     """`cin >> a >> b` assigns, unless the input fails."""
     tree, stream, targets = w.tree, node, []
@@ -501,6 +511,7 @@ RULES = replace(
                 "call_expression": _call,
                 "new_expression delete_expression co_await_expression co_yield_statement": variables.call,
                 "binary_expression": _binary,
+                "update_expression": _update,
                 "attributed_statement": lambda w, node: branches.statements(w, w.tree.parts(node)[-1:]),
                 "if_statement": _scoped_if_it_declares(_if),
                 "switch_statement": _scoped_if_it_declares(_C.handlers["switch_statement"]),
