@@ -84,6 +84,7 @@ _OPENING = re.compile(
 _COMPARISON = re.compile(
     rb"<(?=[^;{}<>]{0,300}?(?:(?:&&|\|\||\?)[^;{}<>]{0,300}+>|,[^;{}<>]{0,300}+>\s*+\())"
 )
+_TWO_COMPARISONS = re.compile(rb"<(?=[^;{}<>,]{0,300}+,[^;{}<>]{0,300}+>)")
 _PURE = re.compile(rb"(\)\s*+=)\s*+(0)\s*+;")
 _BLOCKS = ("compound_statement", "case_statement", "labeled_statement", "init_statement", "for_statement")
 _WRITTEN_AS_TYPES = (
@@ -98,6 +99,7 @@ _WRITTEN_AS_TYPES = (
 def repairs(root: Node, text: bytes) -> Iterator[Fix]:
     yield from near_errors(root, text, _REJECTED)
     yield from c.shared_repairs(root, text)
+    yield from _comparisons(root, code_only(text), _TWO_COMPARISONS)  # `f(x < y, a > b)`
 
 
 def heads(root: Node, text: bytes) -> Iterator[Fix]:
@@ -129,7 +131,12 @@ def corrections(root: Node, text: bytes) -> Iterator[Fix]:
         if clause and clause.type == "pure_virtual_clause" and clause.parent and _is_local(clause.parent):
             yield [Patch(*match.span(2), b"1")]
     # `i < n && j > (k)` is read as a call of the template `i`.
-    for match in _COMPARISON.finditer(code):
+    yield from _comparisons(root, code, _COMPARISON)
+
+
+def _comparisons(root: Node, code: bytes, opening: re.Pattern[bytes]) -> Iterator[Fix]:
+    """A variable before one of these `<` is no template."""
+    for match in opening.finditer(code):
         brackets = token_at(root, match.start()).parent
         template = brackets and brackets.parent
         if template and template.type in ("template_function", "template_type"):
