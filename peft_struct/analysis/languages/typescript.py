@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 import tree_sitter_typescript
 
@@ -11,7 +11,7 @@ from peft_struct.analysis.forms import branches, variables
 from peft_struct.analysis.languages import javascript
 from peft_struct.analysis.mends import typescript as mends
 from peft_struct.analysis.rules import Definer, Steps, by_kind, words
-from peft_struct.analysis.scopes import UNKNOWN, Role, ScopeKind, Value, Variable
+from peft_struct.analysis.scopes import UNKNOWN, Role, Scope, ScopeKind, Value, Variable
 from peft_struct.analysis.syntax import SyntaxTree
 from peft_struct.analysis.vocabulary import Vocabulary, grouped
 from peft_struct.analysis.walker import Walker
@@ -101,19 +101,33 @@ def _merged(w: Walker, node: int) -> Steps:
     """An enum or a namespace. Those of one name make one object, and see each other's members."""
     tree = w.tree
     name, body = tree.child(node, "name"), tree.child(node, "body")
-    shared = w.notes.setdefault((w.scope, tree.spelling(name)), {})
+    # `A.B` is within `A`. For each, what it exports and the blocks that see this.
+    path = accumulate(tree.spelling(name).replace(" ", "").split("."), "{}.{}".format)
+    levels = [w.notes.setdefault((w.scope, each), ({}, [])) for each in path]
     while tree.kind(name) in ("nested_identifier", "member_expression"):
         name = tree.child(name, "object")
     if name is not None and tree.kinds[name] == "identifier":
         w.declare(name, role=Role.MAY_DEFINE if tree.text(name) in w.scope.names else Role.DEFINE, start=0)
     is_enum = tree.kinds[node] == "enum_declaration"
-    with w.scoped(node, ScopeKind.FUNCTION) as scope:
-        scope.windows += shared.values()
+    # Its members outlive the block, so entering it does not make them anew.
+    with w.inside(scope := Scope(node, w.scope, ScopeKind.FUNCTION, w.flow.number)):
+        scope.windows += [window for shared, _ in levels for window in shared.values()]
         yield _members(w, body) if is_enum else javascript.statements(w, body)
     declarations = [tree.child(part, "declaration") for part in tree.find_all(body, "export_statement")]
     holders = [part for each in declarations if each is not None for part in (each, *tree.parts(each))]
     exported = {tree.spelling(tree.child(holder, "name")) for holder in holders}
-    shared |= {each.name: each for each in scope.windows if is_enum or each.name in exported}
+    own = {
+        each.name: each
+        for each in scope.windows
+        if each.scope is scope and (is_enum or each.name in exported)
+    }
+    shared, earlier = levels[-1]
+    new = [each for each in own.values() if each.name not in shared]
+    for block in earlier if new else ():
+        block.windows[:0] = new
+    shared |= own
+    for _, blocks in levels:
+        blocks.append(scope)
 
 
 def _members(w: Walker, body: int | None) -> Steps:
