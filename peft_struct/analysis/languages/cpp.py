@@ -311,7 +311,8 @@ def _lambda(w: Walker, node: int) -> Steps:
 
     def copies(variable: Variable) -> bool:
         """Globals and statics are never copied, and fields only by `*this`."""
-        if copies_object and owner.parent and _member(w, owner, variable.name) is variable:
+        is_undeclared = variable.scope == owner.node and variable.function == 0
+        if copies_object and owner.parent and (is_undeclared or _member(w, owner, variable.name) is variable):
             return (variable.scope, variable.name) not in w.notes.get("statics", ())
         return copied.get(variable.name, by_default and variable.function != 0)
 
