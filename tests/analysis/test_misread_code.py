@@ -21,6 +21,7 @@ UNREAD = {
     "one name in two Unicode forms": ("python", "fi = 0\n\ufb01 = 1\nprint(fi)"),
     "one name with and without @": ("c_sharp", "int a = 0; @a = 1; F(a);"),
     "one name with and without r#": ("rust", "fn f(v: u8) { let r#v = 2; g(v); }"),
+    "a variable template that hides a variable": ("cpp", "int x; template <class x> int v = x(1);"),
     "code after an escaped line break": ("java", "int a = 0; // \\u000a a = 1;\nf(a);"),
     "an #else within a statement": ("c_sharp", "var n =\n#if A\na\n#else\nb\n#endif\n;"),
     "an #endif within a statement": ("c_sharp", "void F() {\n#if A\nif (a)\n#endif\nG();\n}"),

@@ -217,6 +217,19 @@ def _hide_by_types(w: Walker, parameters: int | None) -> None:
             w.shadow(name)
 
 
+def _template(w: Walker, node: int) -> Steps:
+    """A variable template has no scope for its parameters, so it is partial where one hides a variable."""
+    tree = w.tree
+    if tree.find(tree.find(node, "declaration"), "init_declarator") is not None:
+        parameters = tree.subtree(tree.child(node, "parameters") or node)
+        names = {tree.text(each) for each in parameters if tree.kinds[each].endswith("identifier")}
+        scope: Scope | None = w.scope
+        while scope and not any(name in scope.names for name in names):
+            scope = scope.parent
+        tree.partial |= scope is not None
+    return tree.children(node)
+
+
 def _own_field(w: Walker, node: int) -> int | None:
     """`this->x` is the field, whatever local is called `x`."""
     tree = w.tree
@@ -504,6 +517,7 @@ RULES = replace(
                 "namespace_definition": _namespace,
                 "using_declaration": _using,
                 "alias_declaration": _alias,
+                "template_declaration": _template,
                 "field_expression": _field_access,
                 "qualified_identifier": _access,
                 "function_definition": _function,
