@@ -1,6 +1,7 @@
 """C++: C's rules, and classes, namespaces, lambdas, references and exceptions."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -63,7 +64,7 @@ GRAMMAR = replace(
 _CLASSES = "class_specifier struct_specifier union_specifier"
 # For functions of the standard library, the arguments that they assign to.
 _OUTPUTS = {"swap": {0, 1}, "getline": {1}, "exchange": {0}, "advance": {0}}
-_INPUT_STREAM = re.compile(rb"(?:std::)?w?(?:i|io|i?f|i?string)stream")
+_INPUT_STREAM = re.compile(rb"[\w:]*[sS]tream")
 
 
 # Classes and namespaces
@@ -152,6 +153,14 @@ def _using(w: Walker, node: int) -> None:
         for name, inner in list(_named_scopes(w, source).items()):
             if is_whole or name == path[-1]:
                 _named_scopes(w, w.scope).setdefault(name, inner)
+    elif not is_whole and (last := _path(tree, tree.find(node, "qualified_identifier"))[1]) is not None:
+        w.shadow(last, tree.starts[node])
+
+
+def _alias(w: Walker, node: int) -> Steps:
+    if (name := w.tree.child(node, "name")) is not None:
+        w.shadow(name, w.tree.ends[node])
+    return w.tree.children(node)
 
 
 def _class(w: Walker, node: int) -> Steps:
@@ -169,6 +178,13 @@ def _class(w: Walker, node: int) -> Steps:
         inherited = {name: each for base in bases if base for name, each in _members(w, base).items()}
         w.notes["inherited", scope] = inherited
         scope.windows += [Window(name, variable, scope) for name, variable in inherited.items()]
+        for member in tree.parts(body):
+            if tree.kinds[member] == "field_declaration" and _is_static(tree, member):
+                chains = (c.declarators(tree, each) for each in tree.parts(member, "declarator"))
+                w.notes.setdefault("statics", set()).update((node, tree.text(each[-1])) for each in chains)
+            chain = c.declarators(tree, tree.child(member, "declarator"))
+            if len(chain) > 1 and tree.kinds[chain[-2]] == "function_declarator":
+                w.shadow(chain[-1])
         yield _template_parameters(w, node)
         # Fields come first, since a method may name one that is declared after it.
         yield sorted(tree.parts(body), key=lambda part: tree.kinds[part] != "field_declaration")
@@ -186,7 +202,32 @@ def _enum(w: Walker, node: int) -> Steps:
 def _template_parameters(w: Walker, node: int) -> Steps:
     """Those of the templates that a class or function is, which are declared in its own scope."""
     while w.tree.kinds[node := w.tree.parents[node]] == "template_declaration":
+        _hide_by_types(w, w.tree.child(node, "parameters"))
         yield c.parameters(w, node)
+
+
+def _hide_by_types(w: Walker, parameters: int | None) -> None:
+    """A template's type parameters hide the variables of their names."""
+    tree = w.tree
+    for part in tree.parts(parameters):
+        if tree.kinds[part] == "template_template_parameter_declaration":
+            part = tree.children(part)[-1]
+        name = tree.find(part, "type_identifier")
+        if name is not None and "type_parameter" in tree.kinds[part] and tree.fields[name] != "default_type":
+            w.shadow(name)
+
+
+def _template(w: Walker, node: int) -> Steps:
+    """A variable template has no scope for its parameters, so it is partial where one hides a variable."""
+    tree = w.tree
+    if tree.find(tree.find(node, "declaration"), "init_declarator") is not None:
+        parameters = tree.subtree(tree.child(node, "parameters") or node)
+        names = {tree.text(each) for each in parameters if tree.kinds[each].endswith("identifier")}
+        scope: Scope | None = w.scope
+        while scope and not any(name in scope.names for name in names):
+            scope = scope.parent
+        tree.partial |= scope is not None
+    return tree.children(node)
 
 
 def _own_field(w: Walker, node: int) -> int | None:
@@ -279,17 +320,22 @@ def _lambda(w: Walker, node: int) -> Steps:
             copied[tree.text(leaf)] = tree.kinds[capture - 1] != "&"
             w.use(leaf)
     by_default = tree.spelling(tree.find(captures, "lambda_default_capture")) == "="
+    owner, copies_object = w.scope.owner, tree.find(captures, "*") is not None
 
     def copies(variable: Variable) -> bool:
-        """Fields, globals and statics are never copied."""
+        """Globals and statics are never copied, and fields only by `*this`."""
+        is_undeclared = variable.scope == owner.node and variable.function == 0
+        if copies_object and owner.parent and (is_undeclared or _member(w, owner, variable.name) is variable):
+            return (variable.scope, variable.name) not in w.notes.get("statics", ())
         return copied.get(variable.name, by_default and variable.function != 0)
 
     with w.function(node) as closure:
-        closure.copies = copies if by_default or any(copied.values()) else None
+        closure.copies = copies if by_default or copies_object or any(copied.values()) else None
         for name, value in own:
             yield w.bind(
                 name, value, lambda w, leaf, value: w.declare(leaf, value, start=tree.ends[captures or leaf])
             )
+        _hide_by_types(w, tree.child(node, "template_parameters"))
         yield c.parameters(w, tree.child(node, "declarator"))
         yield c.statements(w, tree.child(node, "body"))
 
@@ -303,8 +349,9 @@ def _outputs(w: Walker) -> dict[str, set[int]]:
             parameters = tree.parts(tree.child(node, "parameters")) if has_reference else []
             places = {place for place, each in enumerate(parameters) if _is_assignable(tree, each)}
             name = tree.spelling(tree.child(node, "declarator")).rpartition(":")[2]
-            found[name] = found.get(name, places) & places
-        w.notes["outputs"] = _OUTPUTS | found
+            if name:
+                found[name] = found.get(name, places) & places
+        w.notes["outputs"] = found
     return w.notes["outputs"]
 
 
@@ -321,8 +368,11 @@ def _call(w: Walker, node: int) -> Steps:
     tree = w.tree
     if tree.children(node) and tree.kinds[node + 1].endswith("identifier"):
         name = tree.text(node + 1)
-        if places := (_OUTPUTS if name.startswith("std::") else _outputs(w)).get(name.rpartition(":")[2]):
+        declared, last = {} if name.startswith("std::") else _outputs(w), name.rpartition(":")[2]
+        if places := declared.get(last, _OUTPUTS.get(last)):
             return _call_by_reference(w, node, places)
+    elif places := _outputs(w).get(tree.spelling(tree.child(tree.child(node, "function"), "field"))):
+        return _call_by_reference(w, node, places)
     return c.call(w, node)
 
 
@@ -339,6 +389,16 @@ def _tie(w: Walker, node: int, value: Value, define: Definer) -> Steps:
     if _full_path(w.tree, w.tree.child(node, "function")) not in (["tie"], ["std", "tie"]):
         return (node,)
     return variables.unpack(w, w.tree.child(node, "arguments") or node, value, define)
+
+
+def _update(w: Walker, node: int) -> Steps:
+    """The grammar reads `++x = v` as `++(x = v)`."""
+    inner = w.tree.child(node, "argument")
+    if inner is not None and w.tree.kinds[inner] == "assignment_expression" and w.tree.operator(inner) == "=":
+        leaf = w.variable_leaf(w.unwrap(w.tree.child(inner, "left")))
+        if leaf is not None:
+            w.use(leaf)
+    return variables.update(w, node)
 
 
 def _binary(w: Walker, node: int) -> Steps:
@@ -365,8 +425,17 @@ def _is_input(w: Walker, node: int) -> bool:
             for kind in declared
             for each in tree.parts(tree.parents[kind], "declarator")
         )
-        w.notes["streams"] = {"cin", "wcin", *(tree.text(chain[-1]) for chain in chains)}
-    return name in w.notes["streams"]
+        w.notes["streams"] = {"cin": [], "wcin": []}
+        for chain in chains:
+            w.notes["streams"].setdefault(tree.text(chain[-1]), []).append(chain[-1])
+    if (leaves := w.notes["streams"].get(name)) is None:
+        return False
+    scope = w.scope
+    while scope.parent and name not in scope.names:
+        scope = scope.parent
+    # A local of this name is a stream only if its own scope declares one.
+    inside = w.tree.subtree(scope.node)
+    return not scope.function or bisect_left(leaves, inside.start) < bisect_left(leaves, inside.stop)
 
 
 def _extraction(w: Walker, stream: int, targets: list[int]) -> Steps:
@@ -447,6 +516,8 @@ RULES = replace(
                 "enum_specifier": _enum,
                 "namespace_definition": _namespace,
                 "using_declaration": _using,
+                "alias_declaration": _alias,
+                "template_declaration": _template,
                 "field_expression": _field_access,
                 "qualified_identifier": _access,
                 "function_definition": _function,
@@ -455,6 +526,7 @@ RULES = replace(
                 "call_expression": _call,
                 "new_expression delete_expression co_await_expression co_yield_statement": variables.call,
                 "binary_expression": _binary,
+                "update_expression": _update,
                 "attributed_statement": lambda w, node: branches.statements(w, w.tree.parts(node)[-1:]),
                 "if_statement": _scoped_if_it_declares(_if),
                 "switch_statement": _scoped_if_it_declares(_C.handlers["switch_statement"]),

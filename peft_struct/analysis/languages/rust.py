@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import pairwise, takewhile
+from itertools import dropwhile, islice, pairwise, takewhile
 
 import tree_sitter_rust
 
 from peft_struct.analysis.comments import DocForm
-from peft_struct.analysis.forms import branches, exceptions, loops, variables
+from peft_struct.analysis.forms import branches, exceptions, loops, spellings, variables
 from peft_struct.analysis.forms.branches import Arm
 from peft_struct.analysis.grammar import Grammar
 from peft_struct.analysis.mends import rust as mends
@@ -250,8 +250,11 @@ def _macro(w: Walker, node: int) -> Steps:
     name = tree.spelling(tree.child(path, "name") or path)
     arguments = tree.child(node, "arguments")
     if arguments is None and name not in _QUOTING:
-        for leaf in _named_in(tree, tree.find(node, "token_tree")):
-            w.use(leaf, doubtful=True)
+        tokens = tree.find(node, "token_tree")
+        bound = _second_pattern(tree, tokens) if name.endswith("assert_matches") else set()
+        for leaf in _named_in(tree, tokens):
+            if tree.text(leaf) not in bound:
+                w.use(leaf, doubtful=True)
     for part in tree.parts(arguments):
         is_named = name in mends.FORMATTING and tree.kinds[part] == "assignment_expression"
         yield tree.child(part, "right") if is_named else part
@@ -260,6 +263,14 @@ def _macro(w: Walker, node: int) -> Steps:
         w.flow.throw()
     elif name in ("try", "r#try", "ready"):
         yield _early_return(w, node)
+
+
+def _second_pattern(tree: SyntaxTree, tokens: int | None) -> set[str]:
+    """The names in the `P` of `assert_matches!(a, P if g, "message")`."""
+    rest = dropwhile(lambda each: tree.kinds[each] != ",", tree.children(tokens) if tokens else ())
+    pattern = takewhile(lambda each: tree.kinds[each] not in (",", "if", "=>"), islice(rest, 1, None))
+    nodes = (each for part in pattern for each in tree.subtree(part))
+    return {tree.text(each) for each in nodes if tree.kinds[each] == "identifier"}
 
 
 def _may_bind(tree: SyntaxTree, leaves: list[int]) -> set[str]:
@@ -283,17 +294,55 @@ def _may_bind(tree: SyntaxTree, leaves: list[int]) -> set[str]:
     return names
 
 
+def _arms(tree: SyntaxTree, keyword: int) -> Iterator[tuple[list[int], list[int]]]:
+    """For a `match` among a macro's tokens, the nodes of each arm's pattern, and of its guard and value."""
+    later = (each for each in tree.children(tree.parents[keyword]) if each > keyword)
+    body = next((each for each in later if tree.find(each, "=>") is not None), None)
+    arm: list[int] = []
+    arrow = False
+    for token, following in pairwise(tree.children(body)[1:] if body else ()):
+        arm.append(token)
+        arrow |= tree.kinds[token] == "=>"
+        is_block = tree.find(token, "{") is not None and tree.kinds[following] not in ("else", ".", "?")
+        if tree.kinds[token] == "," or tree.kinds[following] == "}" or (arrow and is_block):
+            if arrow:
+                rest = next(each for each in arm if tree.kinds[each] in ("if", "=>"))
+                yield [*range(arm[0], rest)], [*range(rest, following)]
+            arm, arrow = [], False
+
+
+def _matched(tree: SyntaxTree, leaves: list[int]) -> tuple[set[int], set[int]]:
+    """The nodes in the patterns of each `match` among these tokens, and the leaves that those bind."""
+    patterns, bound = set[int](), set[int]()
+    for keyword in (leaf for leaf in leaves if tree.kinds[leaf] == "match"):
+        for pattern, rest in _arms(tree, keyword):
+            names = {
+                tree.text(each)
+                for each in pattern
+                if tree.kinds[each] == "identifier"
+                and not tree.text(each)[0].isupper()
+                and tree.kinds[each - 1] != "::"
+                and tree.kinds[each + 1] not in ("::", "!", ":")
+            }
+            patterns.update(pattern)
+            leaves_of_arm = (each for each in pattern + rest if tree.kinds[each] == "identifier")
+            bound.update(each for each in leaves_of_arm if tree.text(each) in names)
+    return patterns, bound
+
+
 def _named_in(tree: SyntaxTree, tokens: int | None) -> Iterator[int]:
     """Each name among a macro's tokens that is no member, path or pattern."""
     leaves = [each for each in tree.subtree(tokens) if not tree.children(each)] if tokens else []
-    bound = _may_bind(tree, leaves)
+    patterns, matched = _matched(tree, leaves)
+    bound = _may_bind(tree, [leaf for leaf in leaves if leaf not in patterns])
     for before, leaf, after in zip(leaves, leaves[1:], leaves[2:], strict=False):
         is_alone = tree.kinds[before] not in (".", "::", "'", "$", "fn") and tree.kinds[after] not in (
             "::",
             "!",
             ":",
         )
-        if is_alone and tree.kinds[leaf] in ("identifier", "self") and tree.text(leaf) not in bound:
+        is_bound = leaf in matched or tree.text(leaf) in bound
+        if is_alone and tree.kinds[leaf] in ("identifier", "self") and not is_bound:
             yield leaf
 
 
@@ -361,7 +410,10 @@ RULES = Rules(
             "mod_item impl_item trait_item": loops.in_scope(
                 lambda w, node: w.tree.parts(node, "type_parameters", "body")
             ),
-            "source_file declaration_list": _statements,
+            "source_file": spellings.whole_source(
+                lambda source: b"r#" in source, lambda name: name.removeprefix("r#"), _statements
+            ),
+            "declaration_list": _statements,
             "block": _labelled(_statements),
             "if_expression": _if,
             "binary_expression": branches.binary,

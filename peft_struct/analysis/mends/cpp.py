@@ -63,8 +63,9 @@ _REJECTED = patterns(
 )
 _EXPORTED = patterns(
     {
-        rb"""(?x) (?:class|struct) \s++ (<ATTRIBUTE>) \s++ (?!final\b) [A-Za-z_][\w:]*+ \s*+ (?:final\s*+)?
-        (?: : | \{ (?= [^{};]*+; | \s*+\w++\s*+: ))""": hide,
+        rb"""(?x) (?:class|struct|union) \s++ (<ATTRIBUTE>) \s++ (?!final\b) [A-Za-z_][\w:]*+ \s*+
+        (?:final\s*+)? (?: : | \{ (?= [^{};]*+; | \s*+\w++\s*+: | \s*+(?:enum|struct|class|union)\b
+        | [^{};\[]{0,300}\)[\s\w]*+\{ ))""": hide,
     }
 )
 _MEMBER_POINTERS = {
@@ -80,7 +81,10 @@ _OPENING = re.compile(
         (?= (\() (?!\s*+(?:\)|const\b|\w++\s++\w)) ) (?= <BRACKETS> \s*+ [;,] )"""
     )
 )
-_COMPARISON = re.compile(rb"<(?=[^;{}<>]{0,300}?(?:(?:&&|\|\|)[^;{}<>]{0,300}+>|,[^;{}<>]{0,300}+>\s*+\())")
+_COMPARISON = re.compile(
+    rb"<(?=[^;{}<>]{0,300}?(?:(?:&&|\|\||\?)[^;{}<>]{0,300}+>|,[^;{}<>]{0,300}+>\s*+\())"
+)
+_TWO_COMPARISONS = re.compile(rb"<(?=[^;{}<>,]{0,300}+,[^;{}<>]{0,300}+>)")
 _PURE = re.compile(rb"(\)\s*+=)\s*+(0)\s*+;")
 _BLOCKS = ("compound_statement", "case_statement", "labeled_statement", "init_statement", "for_statement")
 _WRITTEN_AS_TYPES = (
@@ -95,12 +99,14 @@ _WRITTEN_AS_TYPES = (
 def repairs(root: Node, text: bytes) -> Iterator[Fix]:
     yield from near_errors(root, text, _REJECTED)
     yield from c.shared_repairs(root, text)
+    yield from _comparisons(root, code_only(text), _TWO_COMPARISONS)  # `f(x < y, a > b)`
 
 
 def heads(root: Node, text: bytes) -> Iterator[Fix]:
     """Misread with or without an error: `class API A {` is no function, and `import a;` no variable."""
     code = code_only(text)
-    yield from matching(code, _EXPORTED) if b"class" in code or b"struct" in code else ()
+    if b"class" in code or b"struct" in code or b"union" in code:
+        yield from matching(code, _EXPORTED)
     yield from matching(code, _MEMBER_POINTERS) if b"::*" in code or b".*" in code else ()
     if b"module" in code or b"import" in code:
         yield from (hide(text, *match.span()) for match in _MODULE.finditer(code))
@@ -125,7 +131,12 @@ def corrections(root: Node, text: bytes) -> Iterator[Fix]:
         if clause and clause.type == "pure_virtual_clause" and clause.parent and _is_local(clause.parent):
             yield [Patch(*match.span(2), b"1")]
     # `i < n && j > (k)` is read as a call of the template `i`.
-    for match in _COMPARISON.finditer(code):
+    yield from _comparisons(root, code, _COMPARISON)
+
+
+def _comparisons(root: Node, code: bytes, opening: re.Pattern[bytes]) -> Iterator[Fix]:
+    """A variable before one of these `<` is no template."""
+    for match in opening.finditer(code):
         brackets = token_at(root, match.start()).parent
         template = brackets and brackets.parent
         if template and template.type in ("template_function", "template_type"):
