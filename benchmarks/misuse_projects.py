@@ -45,10 +45,11 @@ def zipped(archive: Path | io.BytesIO) -> Files:
         yield from ((name, opened.read(name)) for name in opened.namelist())
 
 
-def tarred(opened: tarfile.TarFile) -> Files:
-    for member in opened:
-        if member.isfile() and (stream := opened.extractfile(member)):
-            yield member.name, stream.read()
+def tarred(archive: bytes) -> Files:
+    with tarfile.open(fileobj=io.BytesIO(archive)) as opened:
+        for member in opened:
+            if member.isfile() and (stream := opened.extractfile(member)):
+                yield member.name, stream.read()
 
 
 def fetch(project: str, scratch: Path) -> Files:
@@ -60,10 +61,9 @@ def fetch(project: str, scratch: Path) -> Files:
         return zipped(next(scratch.glob("*.whl")))
     if project != JDK:
         run("apt-get", "source", "--download-only", project)
-        return tarred(tarfile.open(next(scratch.glob("*.orig.tar.xz"))))
+        return tarred(next(scratch.glob("*.orig.tar.xz")).read_bytes())
     run("apt-get", "download", project)
-    package = io.BytesIO(run("dpkg-deb", "--fsys-tarfile", next(scratch.glob("*.deb")).name))
-    files = tarred(tarfile.open(fileobj=package))
+    files = tarred(run("dpkg-deb", "--fsys-tarfile", next(scratch.glob("*.deb")).name))
     return zipped(io.BytesIO(next(data for name, data in files if name.endswith("src.zip"))))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RESULTS = "results.json"
 GRID, GRID_VERSION = "grid.json", 1  # marks a folder of run folders
 

@@ -13,7 +13,7 @@ from peft_struct.errors import InputError
 from peft_struct.methods.card import write_card
 from peft_struct.storage import share_mode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class MethodType(str, Enum):  # noqa: UP042 (peft's own enum is of this kind)
@@ -30,7 +30,7 @@ class MethodConfig(PeftConfig):
     """
     Args:
         modules_to_save: Further modules to train and save whole. The task head is always among them.
-        format_version: The layout of the saved adapter.
+        format_version: The first layout that can hold the saved adapter.
         backbone_shape, language_tokens, decoder_start_token_id: Filled in by `get_peft_model`.
     """
 
@@ -39,7 +39,7 @@ class MethodConfig(PeftConfig):
     target_modules: ClassVar[None] = None
 
     modules_to_save: list[str] | None = None
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     backbone_shape: str | None = None
     language_tokens: str | None = None
     decoder_start_token_id: int | None = None
@@ -51,10 +51,10 @@ class MethodConfig(PeftConfig):
         self.base_model_name_or_path = name and remembered(name)  # for peft's Auto classes
         # What a saved adapter was trained with. A new config has none, however many models it is used on.
         self._saved = (self.backbone_shape, self.language_tokens, self.decoder_start_token_id)
-        if self.format_version != FORMAT_VERSION:
+        if self.format_version not in range(1, FORMAT_VERSION + 1):
             raise InputError(
                 f"This adapter has format version {self.format_version}, and this peft-struct reads "
-                f"version {FORMAT_VERSION}. Upgrade peft-struct."
+                f"up to version {FORMAT_VERSION}. Upgrade peft-struct."
             )
 
     def save_pretrained(self, save_directory: str, **kwargs: Any) -> None:

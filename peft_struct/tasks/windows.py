@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from peft_struct.backbones.codec import Codec
-from peft_struct.backbones.pointer import PAIR_FEATURES, POINTER
+from peft_struct.backbones.pointer import POINTER
 from peft_struct.data.choices import Bug, Choices
+from peft_struct.data.pair_features import pair_features
 from peft_struct.graph import table
 from peft_struct.graph.alignment import align
 from peft_struct.graph.code_graph import build_graph
@@ -77,13 +78,13 @@ def encode_function(
 
 
 def collate(collator: Collator, rows: Sequence[Row]) -> dict[str, Tensor]:
-    """The model's inputs have a line for each window, and the other tensors one for each function."""
+    """The model's inputs have a line a window, `features` one a choice, and `offered` one a function."""
     functions: list[Any] = [row.windows for row in rows]
     batch = collator.inputs([window for each in functions for window in each.rows])
     uses = max(1, *(len(each.uses) for each in functions))
     variables = max(len(each.names) for each in functions)
     offered = np.zeros((len(rows), uses, variables), dtype=bool)
-    features = np.zeros((*offered.shape, PAIR_FEATURES), dtype=np.float32)
+    features = np.concatenate([pair_features(each.choices) for each in functions])
     links: dict[str, list[tuple[int, int]]] = {"uses": [], "variables": [], "names": []}
     first, width = 0, batch["input_ids"].shape[1]
     for number, each in enumerate(functions):
@@ -100,17 +101,8 @@ def collate(collator: Collator, rows: Sequence[Row]) -> dict[str, Tensor]:
         ]
         for at, use in enumerate(choices.uses):
             offered[number, at, use.others] = True
-        if owns := [use.own for use in choices.uses]:
-            features[number, : len(owns), : len(choices.names)] = _pair_features(choices)[owns]
     pairs = {part: torch.tensor(each, dtype=torch.long).view(-1, 2) for part, each in links.items()}
     return batch | pairs | {"offered": torch.from_numpy(offered), "features": torch.from_numpy(features)}
-
-
-def _pair_features(choices: Choices) -> np.ndarray:
-    """(names, names, `PAIR_FEATURES`), for the name found and its repair. They say nothing of data flow."""
-    is_field = np.array([name.is_field for name in choices.names])
-    parts = choices.agreement > 0, choices.agreement < 0, choices.likeness, is_field[:, None], is_field[None]
-    return np.stack(np.broadcast_arrays(*parts), -1)
 
 
 def choice_scores(model: Any, batch: dict[str, Tensor]) -> Tensor:
@@ -132,9 +124,10 @@ def choice_scores(model: Any, batch: dict[str, Tensor]) -> Tensor:
         pooled("uses", states.index_select(0, batch["uses"][:, 1]), uses),
         pooled("variables", states.index_select(0, batch["variables"][:, 1]), variables),
         pooled("names", model.get_input_embeddings()(batch["names"][:, 1]), variables),
+        batch["offered"],
         batch["features"],
     )
-    return torch.nn.functional.pad(scores.masked_fill(~batch["offered"], -torch.inf).flatten(1), (1, 0))
+    return torch.nn.functional.pad(scores.flatten(1), (1, 0))
 
 
 def _states(model: Any, inputs: dict[str, Tensor]) -> Tensor:

@@ -17,6 +17,7 @@ from safetensors.torch import save_file
 from peft_struct.backbones.checkpoints import public_name
 from peft_struct.backbones.fingerprint import fingerprint
 from peft_struct.backbones.layout import head_modules
+from peft_struct.backbones.pointer import narrow_pointer
 from peft_struct.data.tables import column_digest
 from peft_struct.errors import InputError
 from peft_struct.retrieval.guidance import Guidance
@@ -33,7 +34,7 @@ from peft_struct.training.settings import Settings
 
 CARD = "peft_struct.json"
 UNFINISHED = "unfinished"  # holds the checkpoint, and weights on their way into the adapter's folder
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ADDED = {"untuned", "language_codes"}  # in version 2
 WEIGHTS = {
     "head": "head.safetensors",
@@ -211,7 +212,7 @@ def load_trained(
         )
         if card.task.behaviour.locates:  # transformers has passed over a head that it does not know
             require_whole(weights)
-            _load_head(backbone.model, weights, str(folder), alone=False)
+            _load_head(_with_its_head(backbone.model, card), weights, str(folder), alone=False)
         return backbone.model, backbone
     if card.training["trainable_parameters"]:
         require_whole(weights)  # lacking it, peft would turn to a pickle or to the Hub
@@ -226,15 +227,21 @@ def load_trained(
             "pass that one with --backbone"
         )
     if card.trains == "adapter":
-        model = load_adapter(backbone.model, folder)
+        model = load_adapter(_with_its_head(backbone.model, card), folder)
     else:
-        model = backbone.model.requires_grad_(False)
+        model = _with_its_head(backbone.model, card).requires_grad_(False)
         _load_head(model, weights, name, alone=True)
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     # peft saves only the output of a prompt's encoder.
     if trained != card.training["trainable_parameters"] and not hasattr(model, "prompt_encoder"):
         raise InputError(f"{weights} is not the adapter that {CARD} describes: its size differs")
     return model, backbone
+
+
+def _with_its_head(model: Any, card: Card) -> Any:
+    if card.task.behaviour.locates and card.format_version == 2:
+        narrow_pointer(model)
+    return model
 
 
 @torch.no_grad()

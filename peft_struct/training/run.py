@@ -39,7 +39,7 @@ from peft_struct.training.hardware import versions
 from peft_struct.training.memory import PeakMemory
 from peft_struct.training.methods import METHODS, Method
 from peft_struct.training.precision import move_to_device, prepare_to_predict
-from peft_struct.training.settings import PROTOCOL, Settings
+from peft_struct.training.settings import PROTOCOL, Settings, changed_in_protocol_3
 from peft_struct.training.trainer import Job, ResumableTrainer, trainable_parameters
 
 CURVE_POINTS = 100
@@ -107,8 +107,9 @@ class Run:
                         f"{folder} is kept from an earlier release, so it is not fit to be published."
                     )
                 return card
-            if card.format_version == 1 and self._method.exemplar:
-                # Its weights fit an exemplar with names.
+            has_changed = card.format_version < 3 and changed_in_protocol_3(card.method, card.task.kind)
+            if has_changed or (card.format_version == 1 and self._method.exemplar):
+                # Its weights fit another model, or an exemplar with names.
                 shutil.rmtree(folder / UNFINISHED, ignore_errors=True)
             wanted = replace(wanted, untuned=card.untuned)
         folder.mkdir(parents=True, exist_ok=True)

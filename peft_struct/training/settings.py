@@ -8,8 +8,13 @@ from typing import Any
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 DEVICES = ("auto", "cpu", "cuda", "mps")
 # Raised when the same settings come to mean another run. Under 1, the last step's weights were kept.
-PROTOCOL = 2
+PROTOCOL = 3
 FEWEST_STEPS_BETWEEN_VALIDATIONS = 50
+
+
+def changed_in_protocol_3(method: str, kind: str) -> bool:
+    """The head that locates gained features, and so did the graph network under a classifier's head."""
+    return kind == "locating" or (kind != "generation" and method.startswith("pass-tuning-plus"))
 
 
 @dataclass(frozen=True, kw_only=True)

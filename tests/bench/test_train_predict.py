@@ -122,7 +122,7 @@ def test_a_moved_backbone_is_accepted_and_another_is_not(cli, adapter, tiny, tmp
         ("peft_struct.json", lambda data: data[:40], "is damaged"),
         (
             "peft_struct.json",
-            lambda data: data.replace(b'"format_version": 2', b'"format_version": 99'),
+            lambda data: data.replace(b'"format_version": 3', b'"format_version": 99'),
             "version 99",
         ),
         ("peft_struct.json", lambda data: data.replace(b'"beams"', b'"rays"'), "is damaged"),

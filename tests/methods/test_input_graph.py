@@ -22,6 +22,7 @@ from peft_struct import (
     lora_config,
     plus_config,
 )
+from peft_struct.graph.table import FEATURE
 from tests.methods.models import (
     DEVICE,
     GENERATORS,
@@ -75,6 +76,25 @@ def test_a_padded_batch_of_code_equals_its_rows_alone_and_depends_on_their_edges
     )
     scrambled = first_scores(model, collate(CODE, source_length=40, scrambled=True), num_beams=2)
     assert not torch.equal(scrambled[0], together[0])
+
+
+@pytest.mark.parametrize("reads_them", [False, True])
+def test_variable_features_count_only_where_they_are_asked_for(reads_them, tmp_path):
+    model, collate = loaded("bart", tmp_path, variable_features=reads_them)
+    together, batch = first_scores(model, collate(CODE)), collate(CODE)
+    assert_close(first_scores(model, collate(CODE[2:3])), together[2:3], **CLOSE)
+    batch["code_graph"][batch["code_graph"][..., 0] == FEATURE] = 0
+    assert torch.equal(first_scores(model, batch), together) != reads_them
+    assert model.active_peft_config.format_version == 1 + reads_them
+
+
+def test_the_recipe_gives_variable_features_to_a_classifier_of_code_alone():
+    model = backbone("roberta", "SEQ_CLS")
+    assert plus_config(model, "SEQ_CLS").variable_features
+    assert not plus_config(model, "SEQ_CLS", graph="exemplar").variable_features
+    assert not plus_config(backbone("bart", SEQ2SEQ), SEQ2SEQ).variable_features
+    with pytest.raises(InputError, match='is for graph="input"'):
+        PassTuningConfig(variable_features=True)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

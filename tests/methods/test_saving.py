@@ -126,8 +126,8 @@ def test_a_newer_format_is_refused(family, task, method, tmp_path):
     settings = json.loads(file.read_text())
     assert settings["format_version"] == 1
     assert settings["peft_type"].startswith("PEFT_STRUCT_")
-    file.write_text(json.dumps(settings | {"format_version": 2}))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    file.write_text(json.dumps(settings | {"format_version": 3}))
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         PeftModel.from_pretrained(backbone(family, task), tmp_path)
 
 

@@ -43,6 +43,7 @@ RUN = Options(
     backbone=BACKBONE, data="rows.csv", language="java", max_steps=60, learning_rate=0.01, precision="float32"
 )
 RUN_METHODS = ["none", "full", "lora", "adapter"]
+LOCATING_METHODS = ["none", "lora"]
 
 
 def logits(model, tokenizer):
@@ -60,6 +61,7 @@ def configs(model):
         "pass-tuning": PassTuningConfig(**small),
         "pass-tuning-ablated": PassTuningConfig(**small, gnn="gcn", graph="tokens"),
         "pass-tuning-plus": PassTuningConfig(**small, graph="input", lora_rank=1),
+        "pass-tuning-features": PassTuningConfig(**small, graph="input", variable_features=True),
         "bitfit": BitFitConfig(task_type=TASK),
         "adapter": BottleneckConfig(task_type=TASK, bottleneck_size=2),
         "prefix": DeepPrefixConfig(task_type=TASK, num_virtual_tokens=4),
@@ -86,6 +88,26 @@ def retrieved():
     return [[each.prediction, each.used_as] for each in found]
 
 
+def locating_options():
+    Path("sources").mkdir()
+    for number in range(10):
+        Path(f"sources/A{number}.java").write_text(f"class A {{ {CODE.format(number)} }}")
+    return replace(RUN, task="varmisuse:locate", data="sources", max_steps=5)
+
+
+def make_locating():
+    """Two adapters that locate, and what they find."""
+    run_benchmark(locating_options(), methods=LOCATING_METHODS, out="locating", quiet=True)
+    shutil.rmtree("sources")
+    Path("locating.json").write_text(json.dumps(located()) + "\n")
+
+
+def located():
+    predictors = [load_predictor(f"locating/{name}-seed0", force=True) for name in LOCATING_METHODS]
+    found = [predictor([CODE.format(1).replace("-m", "-n")])[0] for predictor in predictors]
+    return [[each.column, each.suggestion, each.probability] for each in found]
+
+
 def make():
     save_tiny("bart", "backbone", max_position_embeddings=64, init_std=0.2)
     put_in_hub_cache("backbone", BACKBONE, constants.HF_HUB_CACHE)
@@ -103,6 +125,7 @@ def make():
     run_benchmark(RUN, methods=RUN_METHODS, out="run", quiet=True)
 
     make_retrieval()
+    make_locating()
     Path("code").mkdir()
     for number in range(3):
         Path(f"code/A{number}.java").write_text(f"class A {{ {CODE.format(number)} }}")
@@ -111,7 +134,7 @@ def make():
     corpus = {split: list(rows) for split, rows in datasets.load_dataset("corpus").items()}
     Path("expected.json").write_text(json.dumps({"logits": expected, "corpus": corpus}, indent=1) + "\n")
 
-    for derived in ("run/report*", "**/.lock", "**/README.md"):
+    for derived in ("*/report*", "**/.lock", "**/README.md"):
         for path in list(Path().glob(derived)):
             path.unlink()
     for path in Path().glob("**/*.json"):

@@ -15,7 +15,7 @@ from peft_struct import InputError, RetrievalIndex, load_backbone
 from peft_struct.bench.benchmark import run_benchmark
 from peft_struct.bench.layout import predictions_file
 from peft_struct.bench.prediction import predict
-from tests.stored.make import BACKBONE, RUN, RUN_METHODS, TASK, logits, retrieved
+from tests.stored.make import BACKBONE, RUN, RUN_METHODS, TASK, located, locating_options, logits, retrieved
 from tests.tiny import put_in_hub_cache, save_tiny
 
 
@@ -60,7 +60,7 @@ def test_a_run_folder_is_kept_extended_and_reported(expected):
     report = Path("run/report.md").read_text()
     assert all(run["method"] in report for run in runs)
     assert ("lora (protocol 1)" in report) == ("protocol" not in before[0])
-    assert "bitfit (protocol" not in report
+    assert "bitfit (protocol" not in report and "(protocol 2)" not in report
 
 
 @pytest.mark.parametrize(
@@ -75,6 +75,27 @@ def test_an_index_has_its_rows_and_its_adapter_predicts_what_it_did(file, tmp_pa
     # Stored features must still be those that a query is given.
     fresh = RetrievalIndex(index, index.language, index.target_language)
     assert all(index.nearest(f"{row.source};") == fresh.nearest(f"{row.source};") for row in index)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(Path(__file__).parent.glob("*/locating.json")), ids=lambda path: path.parent.name
+)
+def test_a_head_that_locates_finds_what_it_found(file, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(file.parent, tmp_path / "stored"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(put_in_hub_cache("backbone", BACKBONE, tmp_path)))
+    assert located() == [pytest.approx(each, abs=1e-4) for each in json.loads(file.read_text())]
+
+
+def test_an_earlier_head_that_locates_is_scored_again_and_reported_apart(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "locating-2", tmp_path / "stored"))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(put_in_hub_cache("backbone", BACKBONE, tmp_path)))
+    rows = Path("locating/predictions/lora-seed0.jsonl")
+    before = [json.loads(line)["probability"] for line in rows.read_text().splitlines()]
+    rows.unlink()
+    run_benchmark(locating_options(), methods=["lora"], seeds=2, out="locating", quiet=True)
+    after = [json.loads(line)["probability"] for line in rows.read_text().splitlines()]
+    assert after == pytest.approx(before, abs=1e-4)
+    assert "lora (protocol 2)" in Path("locating/report.md").read_text()
 
 
 def test_a_corpus_gives_its_rows_and_trains(expected, tmp_path):

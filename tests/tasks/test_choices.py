@@ -6,11 +6,13 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from rapidfuzz import fuzz
 
 from peft_struct import InputError
 from peft_struct.analysis import LANGUAGES
 from peft_struct.data.choices import MAX_CHARS, Choices
 from peft_struct.data.functions import strip_documentation
+from peft_struct.data.pair_features import PAIR_FEATURES, pair_features
 from peft_struct.data.scoped_functions import find_scoped_functions, place_as_written
 from peft_struct.metrics import score
 from peft_struct.tasks import load_task
@@ -237,3 +239,43 @@ def test_a_file_beside_the_three_splits_is_refused(tmp_path):
         project(tmp_path / name, 1)
     with pytest.raises(InputError, match=r"A0\.java lies in none"):
         load_task(LOCATE, tmp_path)
+
+
+def plain_fit(choices, use, name, function):
+    """What `pair_features` says of one name in one place, token by token."""
+    tree = choices.tree
+    tokens, at = dict(enumerate(map(tree.text, tree.leaves))), tree.leaves.index(use.leaf)
+    identifiers = [leaf for leaf in tree.leaves if tree.kinds[leaf] == "identifier"]
+    words = dict(enumerate(map(tree.text, identifiers), -identifiers.index(use.leaf)))
+    gaps = [tree.leaves.index(leaf) - at for leaf in name.leaves if leaf != use.leaf]
+    around = [function, *(words.get(step, "") for step in (-1, -2, 1))]
+    return [
+        *(fuzz.ratio(word.lower(), name.text.lower()) / 100 for word in around),
+        *(max([1 / np.log2(1 + gap * side) for gap in gaps if gap * side > 0] or [0]) for side in (-1, 1)),
+        *(any(abs(gap) <= reach for gap in gaps) for reach in (4, 12)),
+        *(
+            any(all(tokens.get(at + gap + step) == tokens.get(at + step) for step in steps) for gap in gaps)
+            for steps in ((1,), (1, 2), (-1,), (-1, -2))
+        ),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("language", "code", "function"),
+    [
+        ("java", "@A int getSize(int a, List b) { g(a, b.x(), b.x(), b.y); return size + a; }", "getSize"),
+        ("python", "def fit(a, width):\n    g(width=a, k=a)\n    c = [a, width]\n    return c", "fit"),
+        ("c", "int *top(int a, int b) { a = a + b; return g(a, size); }", "top"),
+        ("javascript", "(a, b) => a + b", ""),
+    ],
+)
+def test_each_choice_has_the_features_of_its_repair_and_of_the_name_found(language, code, function):
+    choices = Choices(code, language, "size\tint\nunused\t")
+    wanted = [
+        [each for at in (other, use.own) for each in plain_fit(choices, use, choices.names[at], function)]
+        for use in choices.uses
+        for other in use.others
+    ]
+    assert wanted
+    np.testing.assert_allclose(pair_features(choices)[:, 5:], wanted, atol=1e-6)
+    assert pair_features(Choices("", language)).shape == (0, PAIR_FEATURES)

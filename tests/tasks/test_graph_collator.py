@@ -7,7 +7,8 @@ import torch
 
 from peft_struct import GraphCollator, InputError, build_graph
 from peft_struct.graph import EDGE_KINDS
-from peft_struct.graph.table import EDGE, LINK, NODE, kind_bucket
+from peft_struct.graph.table import EDGE, FEATURE, LINK, NODE, kind_bucket
+from peft_struct.graph.variable_features import FEATURES, variable_features
 from tests.tiny import tiny_tokenizer
 
 CODE = "def f(a):\n    b = a  # note\n    if b:\n        return 'é'\n"
@@ -44,7 +45,7 @@ def test_a_row_holds_the_graph_of_its_code_at_its_tokens(task_type):
 
 def test_a_cut_row_keeps_only_what_its_tokens_reach():
     short, long = (collate([CODE * copies], source_length=16) for copies in (1, 200))
-    assert torch.equal(short["code_graph"], long["code_graph"])
+    assert all(entries(short, what) == entries(long, what) for what in (NODE, EDGE, LINK))
     nodes = len(entries(short, NODE))
     assert nodes < len(build_graph(CODE, "python").tree)
     assert max(node for edge in entries(short, EDGE) for node in edge[:2]) == nodes - 1
@@ -57,8 +58,36 @@ def test_the_halves_of_a_pair_are_not_connected():
     assert list(spelt(batch).values()) == ["x", "=", "1", "y", "=", "x"]
 
 
-def test_scrambling_moves_the_edges_and_nothing_else():
+def test_a_mention_has_its_variables_counts_and_the_constructs_that_it_shares():
+    graph = build_graph("def f(a, b):\n    g(a, a)\n    a = 1", "python")
+    found = {}
+    for leaf, place, word in variable_features(graph):
+        found.setdefault((graph.tree.text(leaf), leaf), {})[FEATURES[place]] = word
+    first, second, third, last = (each for (text, _), each in found.items() if text == "a")
+    assert second == {
+        "reads": "2",
+        "definitions": "2",
+        "parent": "argument_list",
+        "grandparent": "call",
+        "meets_previous": "function_definition",
+        "meets_next": "argument_list",
+    }
+    assert (third["meets_previous"], third["meets_next"]) == ("argument_list", "block")
+    assert "meets_previous" not in first and "meets_next" not in last
+    assert [each["reads"] for (text, _), each in found.items() if text == "b"] == ["0"]
+
+
+@pytest.mark.parametrize("length", [24, 512])
+def test_features_stay_on_their_variables_in_a_pair_that_is_cut(length):
+    batch = collate([{"source": "x = 1; " * 6, "second": "y = [2, x]; " * 6}], source_length=length)
+    variables = {node for node, text in spelt(batch).items() if text in ("x", "y")}
+    assert {node for node, _, _ in entries(batch, FEATURE)} == variables
+    assert {spelt(batch)[node] for node in variables} == {"x", "y"}
+
+
+def test_scrambling_moves_the_edges_and_drops_what_is_read_off_them():
     true, scrambled = collate([CODE]), collate([CODE], scrambled=True)
+    assert entries(true, FEATURE) and not entries(scrambled, FEATURE)
     assert all(entries(true, what) == entries(scrambled, what) for what in (NODE, LINK))
     assert [edge[2] for edge in entries(true, EDGE)] == [edge[2] for edge in entries(scrambled, EDGE)]
     assert (

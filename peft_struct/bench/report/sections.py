@@ -21,8 +21,9 @@ MISSING = "-"
 FEWEST_ROWS_FOR_A_VERDICT = 30
 COMPARISON_HEADER = ["Difference", f"{CONFIDENCE:.0%} interval", "p", "Verdict"]
 PROTOCOL_NOTE = (
-    "Runs of protocol 1 come from an earlier release, which kept the last step's weights and did not "
-    "validate during training. They do not compare fairly with the others."
+    "Runs that name a protocol come from an earlier release, and do not compare fairly with the others. "
+    "Protocol 1 kept the last step's weights and did not validate during training. "
+    "Protocol 2 gave a model fewer features of each variable."
 )
 
 _DATA_COUNTS = {

@@ -13,7 +13,7 @@ from peft_struct.bench.report.privacy import hide_paths
 from peft_struct.errors import InputError
 from peft_struct.metrics import Comparison, paired_bootstrap
 from peft_struct.storage import read_json
-from peft_struct.training.settings import PROTOCOL
+from peft_struct.training.settings import PROTOCOL, changed_in_protocol_3
 
 BASELINE = "lora"
 SAMPLE_ROWS = 5
@@ -66,8 +66,10 @@ def loss_curve(run: dict[str, Any]) -> list[tuple[int, float]]:
     return [(step, loss) for step, loss in points if loss is not None and math.isfinite(loss)]
 
 
-def _group(run: dict[str, Any]) -> tuple[str, int]:
-    return run["method"], run.get("protocol", 1)
+def _group(run: dict[str, Any], kind: str) -> tuple[str, int]:
+    """Its method, and the latest protocol under which it would be the same run."""
+    method, protocol = run["method"], run.get("protocol", 1)
+    return method, 3 if protocol == 2 and not changed_in_protocol_3(method, kind) else protocol
 
 
 class Summary:
@@ -84,9 +86,10 @@ class Summary:
         self.task = self.results["task"]
         self.headline: str = self.task["metrics"][0]
         runs = sorted(self.results["runs"], key=lambda run: run["seed"])
+        kind = self.task["kind"]
         self.methods = [
-            MethodRuns(name, [run for run in runs if _group(run) == (name, protocol)], protocol)
-            for name, protocol in dict.fromkeys(map(_group, self.results["runs"]))
+            MethodRuns(name, [run for run in runs if _group(run, kind) == (name, protocol)], protocol)
+            for name, protocol in dict.fromkeys(_group(run, kind) for run in self.results["runs"])
         ]
         self.scored = [method for method in self.methods if method.finished]
         # A run's predictions may have been deleted, to save space. Its scores still stand.

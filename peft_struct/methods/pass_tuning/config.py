@@ -25,6 +25,8 @@ class PassTuningConfig(MethodConfig):
         lora_rank: If not 0, the adapter also holds LoRA of this rank on every linear layer.
         language: For `graph="input"`, that of the inputs. The graphs are then built from each batch's ids.
             Without it, batches come from `GraphCollator`.
+        variable_features: For `graph="input"`: each mention of a variable also starts from how often that
+            is read and defined, the constructs around it, and those that it shares with the next mentions.
     """
 
     method = MethodType.PASS_TUNING
@@ -39,6 +41,7 @@ class PassTuningConfig(MethodConfig):
     projection_rank: int = 32
     lora_rank: int = 0
     language: str | None = None
+    variable_features: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,6 +59,10 @@ class PassTuningConfig(MethodConfig):
                     'language is for graph="input". An exemplar gets its own in initialize_prefix.'
                 )
             self.language = resolve_language(self.language)
+        if self.variable_features:
+            if self.graph != "input":
+                raise InputError('variable_features is for graph="input".')
+            self.format_version = 2  # a reader of version 1 would pass over the setting
         if self.gnn_width % self.gnn_heads:
             raise InputError(f"gnn_heads ({self.gnn_heads}) must divide gnn_width ({self.gnn_width}).")
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from peft_struct.graph.table import EDGE, KIND_BUCKETS, LINK, NODE
+from peft_struct.graph.table import EDGE, FEATURE, KIND_BUCKETS, LINK, NODE
+from peft_struct.graph.variable_features import FEATURES
 from peft_struct.methods.pass_tuning.config import PassTuningConfig
 from peft_struct.methods.pass_tuning.gnn import EDGE_TYPES, graph_layers, group_sizes, normalise
 from peft_struct.methods.pass_tuning.message_passing import edge_backend
@@ -32,6 +33,10 @@ class BatchGraph:
         self.sources = torch.cat([loops, sources, targets])
         self.targets = torch.cat([loops, targets, sources])
         self.types = torch.cat([torch.zeros_like(loops), 1 + 2 * numbers, 2 + 2 * numbers])
+
+        rows, entries = (what == FEATURE).nonzero(as_tuple=True)
+        _, mentions, self.features, self.words = tables[rows, entries].T
+        self.mentions = mentions + before[rows]
 
         # One entry for each subword and each leaf that it covers.
         self.rows, entries = (what == LINK).nonzero(as_tuple=True)
@@ -66,6 +71,8 @@ class InputEncoder(nn.Module):
         self.narrow = nn.Linear(hidden, rank)
         self.readout = nn.Linear(hidden, rank)
         self.projection = nn.Parameter(0.02 * torch.randn(sites, rank, width))
+        if config.variable_features:  # a word shares the kinds' embedding, and its feature scales that
+            self.features = nn.Parameter(torch.randn(len(FEATURES), hidden))
 
     def forward(self, graph: BatchGraph, embeddings: Tensor) -> Tensor:
         """The frozen embeddings of `graph.ids`, (links, width), to (batch, positions, rank).
@@ -79,6 +86,9 @@ class InputEncoder(nn.Module):
             states = _means(self.tokens(normalise(embeddings.to(dtype))), graph.leaves, nodes)
             states = states + self.kinds(graph.kinds)
             states = states + self.degrees(degrees.view(nodes, EDGE_TYPES).log1p().to(dtype))
+            if self.config.variable_features:
+                words = self.kinds(graph.words) * self.features.index_select(0, graph.features)
+                states = states.index_add(0, graph.mentions, words)
             for layer in self.layers:
                 states = layer(states, edges, graph.types)
             narrow = normalise(self.narrow(states.index_select(0, graph.leaves)))

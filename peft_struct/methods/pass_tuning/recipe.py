@@ -16,10 +16,12 @@ def plus_config(model: nn.Module, task_type: str, **settings: Any) -> PassTuning
     """The input's graph, and the highest LoRA rank with which the whole is no larger than `lora_config`'s.
 
     `settings` are those of `PassTuningConfig`, such as `graph="exemplar"` for input that is not code.
-    On a backbone too small for that, the rank is 1.
+    On a backbone too small for that, the rank is 1. A classifier of code gets `variable_features`.
     """
     require_tunable(model)
-    config = PassTuningConfig(task_type=task_type, **{"graph": "input", "projection_rank": 16, **settings})
+    settings = {"graph": "input", "projection_rank": 16, **settings}
+    settings.setdefault("variable_features", task_type == "SEQ_CLS" and settings["graph"] == "input")
+    config = PassTuningConfig(task_type=task_type, **settings)
     with torch.random.fork_rng(devices=[]):
         graph_size = sum(parameter.numel() for parameter in graph_encoder(config, model).parameters())
     size_of_a_rank = sum(sum(features(model.get_submodule(path))) for path in linear_layers(model))

@@ -34,6 +34,7 @@ class Locating(Kind):
     metrics = ("joint", "localization", "repair", "reported", "false_alarms")
     paired = False
     locates = True
+    graph_rate_share = 3  # it starts from nothing, and this head gives it a signal from the first step
 
     def new_task(
         self, given: Description, train: Sequence[Located], others: Sequence[Located], name: str
