@@ -10,7 +10,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from caps_pretrain.targets import OBJECTIVES, annotate, annotate_all, resolve_objective
+from caps_pretrain.targets import TARGETS, annotate, annotate_all, resolve_objective
 from caps_pretrain.training.settings import DEFAULT_BACKBONE, PRESETS, SCHEDULES, SWITCH_UNITS, TRAINABLE
 from peft_struct.analysis import MAX_SOURCE_BYTES, decode_source, language_of_file, resolve_language
 from peft_struct.cli import PlainGroup
@@ -78,7 +78,7 @@ def main() -> None:
 @main.command("annotate")
 @click.argument("file", type=click.Path(dir_okay=False, allow_dash=True))
 @click.option(
-    "--objective", metavar="|".join(OBJECTIVES), help="Print this target alone.  [default: all three]"
+    "--objective", metavar="|".join(TARGETS), help="Print this target alone.  [default: the first three]"
 )
 @click.option("--language", help="Needed where the file's extension does not tell.")
 @_ABSTRACT_NAMES

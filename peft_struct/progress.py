@@ -21,6 +21,18 @@ class Monitor:
         self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
         self.heading = ""
         self._noted = time.monotonic()
+        self._progress = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("left {task.fields[detail]}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            speed_estimate_period=600,
+            disable=not self._console.is_terminal,
+        )
 
     def note(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
@@ -33,23 +45,12 @@ class Monitor:
 
     @contextmanager
     def bar(self, activity: str, total: int, start: int = 0) -> Iterator[Callable[[int, str], None]]:
-        """Yield `update(done, detail)`. Where no terminal shows a bar, a line is logged now and then."""
+        """Yield `update(done, detail)`. Bars may nest. Without a terminal, a line is logged now and then."""
         if self._console.quiet:
             yield lambda done, detail: None
             return
         title = f"{self.heading} {activity}".strip()
-        progress = Progress(
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeRemainingColumn(),
-            TextColumn("left {task.fields[detail]}", markup=False),
-            console=self._console,
-            transient=True,
-            refresh_per_second=2,
-            speed_estimate_period=600,
-            disable=not self._console.is_terminal,
-        )
+        progress = self._progress
         task = progress.add_task(title, total=total, completed=start, detail="")
         began = logged = time.monotonic()
 
@@ -66,5 +67,7 @@ class Monitor:
         try:
             yield update
         finally:
-            if not progress.disable:
+            progress.remove_task(task)
+            progress.refresh()
+            if not progress.disable and not progress.tasks:
                 progress.stop()

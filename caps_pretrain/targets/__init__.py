@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from caps_pretrain.targets.dependencies import dependencies, remove_dependencies
+from caps_pretrain.targets.dependencies import dependencies, dependency_lists, remove_dependencies
 from caps_pretrain.targets.program import Program
 from caps_pretrain.targets.sememes import sememes
 from caps_pretrain.targets.token_types import token_types
@@ -10,10 +10,13 @@ from peft_struct.analysis import parse
 from peft_struct.errors import InputError
 
 __all__ = [
+    "DEPENDENCY_LISTS",
     "OBJECTIVES",
+    "TARGETS",
     "TARGET_VERSION",
     "annotate",
     "annotate_all",
+    "dependency_lists",
     "remove_dependencies",
     "resolve_objective",
     "targets_of",
@@ -22,9 +25,11 @@ __all__ = [
 # Raise this whenever some code gets another target: corpora and checkpoints record it.
 TARGET_VERSION = 1
 OBJECTIVES = ("token-types", "sememes", "dependencies")
+DEPENDENCY_LISTS = "dependency-lists"  # not the paper's, and in no corpus: it follows from `dependencies`
+TARGETS = (*OBJECTIVES, DEPENDENCY_LISTS)
 
 
-def resolve_objective(name: str, choices: Iterable[str] = OBJECTIVES) -> str:
+def resolve_objective(name: str, choices: Iterable[str] = TARGETS) -> str:
     objective = str(name).strip().lower().replace("_", "-")
     if objective not in choices:
         raise InputError(f"unknown objective {name!r}; choose from {', '.join(choices)}")
@@ -40,7 +45,7 @@ def annotate(code: str, language: str, objective: str, *, abstract_names: bool =
 
 
 def annotate_all(code: str, language: str, *, abstract_names: bool = False) -> dict[str, str]:
-    """The target of each objective, from one parse and one analysis."""
+    """The target of each of the paper's objectives, from one parse and one analysis."""
     return targets_of(Program(parse(code, language)), abstract_names=abstract_names)
 
 
@@ -51,4 +56,6 @@ def targets_of(program: Program, *, abstract_names: bool) -> dict[str, str]:
 def _target(program: Program, objective: str, abstract_names: bool) -> str:
     if objective == "sememes":
         return sememes(program, abstract_names)
+    if objective == DEPENDENCY_LISTS:
+        return dependency_lists(dependencies(program))
     return token_types(program) if objective == "token-types" else dependencies(program)

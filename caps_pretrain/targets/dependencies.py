@@ -7,7 +7,8 @@ from collections import defaultdict
 from caps_pretrain.targets.program import Program
 from peft_struct.analysis import grammar_of
 
-_BODY = r"depends on \[control=\[[^\]\r\n]*\], data=\[[^\]\r\n]*\]\]"
+_LISTS = r"control=\[[^\]\r\n]*\], data=\[[^\]\r\n]*\]"
+_BODY = rf"depends on \[({_LISTS})\]"
 _ADDED = re.compile(rf" (?:#|//) {_BODY}| /\* {_BODY} \*/")
 # Where the code itself holds such a comment, one more space tells it from ours.
 _TO_ESCAPE = re.compile(rb"(?<=depends on)(?= +\[control=)")
@@ -45,6 +46,11 @@ def dependencies(program: Program) -> str:
 def remove_dependencies(target: str) -> str:
     """The code that a `dependencies` target was made from, to the byte."""
     return _ESCAPED.sub("", _ADDED.sub("", target))
+
+
+def dependency_lists(target: str) -> str:
+    """What the comments of a `dependencies` target say, a statement a line, without the code."""
+    return "\n".join(line or block for line, block in _ADDED.findall(target))
 
 
 def _control(program: Program) -> dict[int, list[str]]:

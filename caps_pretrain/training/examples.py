@@ -7,7 +7,7 @@ import numpy as np
 
 from caps_pretrain.corpus.cutting import cut_to_fit
 from caps_pretrain.masking import mask_id
-from caps_pretrain.targets import annotate
+from caps_pretrain.targets import DEPENDENCY_LISTS, annotate, dependency_lists
 from caps_pretrain.training.settings import DENOISING
 from peft_struct.analysis import parse
 from peft_struct.backbones.codec import Codec
@@ -24,6 +24,8 @@ def prompt(objective: str, code: str) -> str:
 
 
 def target_of(function: Mapping[str, Any], objective: str) -> str:
+    if objective == DEPENDENCY_LISTS:
+        return dependency_lists(function["dependencies"])
     return function["code" if objective == DENOISING else objective.replace("-", "_")]
 
 

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from caps_pretrain.targets import OBJECTIVES, resolve_objective
+from caps_pretrain.targets import OBJECTIVES, TARGETS, resolve_objective
 from peft_struct.errors import InputError
 from peft_struct.training.settings import PRECISIONS
 
 DEFAULT_BACKBONE = "codet5-small"
 DENOISING = "denoising"
-TRAINABLE = (*OBJECTIVES, DENOISING)
+TRAINABLE = (*TARGETS, DENOISING)
 SCHEDULES = ("summed", "sequential")
 SWITCH_UNITS = ("steps", "examples")
 

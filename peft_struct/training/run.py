@@ -15,7 +15,6 @@ from peft_struct.backbones.checkpoints import public_name, remember
 from peft_struct.backbones.plbart import language_codes
 from peft_struct.errors import DivergedError, InputError
 from peft_struct.methods.pass_tuning.batch_graphs import Readers
-from peft_struct.progress import Monitor
 from peft_struct.retrieval import initialize_prefix
 from peft_struct.retrieval.guidance import Guidance
 from peft_struct.storage import require_same, require_same_inputs, require_same_template
@@ -303,7 +302,7 @@ class Run:
         def validate(step: int) -> dict[str, Any] | None:
             if step % interval and step < steps:
                 return None
-            values = [each.value for each in evaluator.outputs(sample, Monitor(quiet=True))]
+            values = [each.value for each in evaluator.outputs(sample, self._monitor)]
             headline, loss = task.metrics[0], evaluator.loss(sample)
             if not math.isfinite(loss):
                 raise DivergedError(

@@ -81,6 +81,19 @@ def test_without_a_terminal_progress_is_logged_with_time_left_and_text_stays_tex
     assert noted == "[red]a\\x1b[2Jb"
 
 
+def test_on_a_terminal_a_bar_goes_on_after_one_within_it(capsys, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monitor = progress.Monitor()
+    with monitor.bar("training", 10):
+        with monitor.bar("predicting", 7):
+            assert "predicting" in capsys.readouterr().err
+        capsys.readouterr()
+        monitor.note("scored")  # draws the bars again
+        shown = capsys.readouterr().err
+    assert "training" in shown and "predicting" not in shown
+
+
 def test_help_loads_no_torch():
     script = (
         "import sys; from peft_struct.cli import main\n"

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 
 from click.testing import CliRunner
@@ -36,3 +37,31 @@ def test_the_study_tunes_every_checkpoint_with_bench(tmp_path, pytestconfig):
     results = json.loads((out / "without-sememes/bench-1/results.json").read_text())
     assert results["backbone"] == str(out / "without-sememes/model")
     assert (out / "ablation.md").read_text().count("| lora |") == 5
+
+
+def test_the_data_flow_study_gives_each_start_as_many_tokens(tmp_path, pytestconfig):
+    (tmp_path / "code").mkdir()
+    for name in "pqrstu":
+        (tmp_path / f"code/{name}.py").write_text(f"def {name}(a, b):\n    return a - b\n")
+    corpus = build_corpus(tmp_path / "code", tmp_path / "corpus", workers=1, quiet=True)
+    arguments = [
+        corpus.folder,
+        "--out",
+        tmp_path / "study",
+        "--backbone",
+        save_tiny("bart", tmp_path / "bart"),
+    ]
+    arguments += ["--tokens", 200, "--batch-size", 1, "--eval-rows", 0, "--start", "none", "--start", "caps"]
+    arguments += ["--start", "denoising", "--bench", f"--data '{tmp_path / 'code'}' --max-steps 1"]
+
+    study = runpy.run_path(str(pytestconfig.rootpath / "benchmarks/caps_data_flow.py"))["main"]
+    result = CliRunner().invoke(study, list(map(str, arguments)))
+    assert result.exit_code == 0, result.output
+    steps = {}
+    for start, tokens, count in re.findall(r"(\w+): (\d+) tokens in (\d+) steps", result.stdout):
+        record = json.loads((tmp_path / "study" / start / "model/pretraining.json").read_text())
+        steps[start] = len(record["log"]["loss"])
+        assert steps[start] == int(count)
+        assert 200 <= int(tokens) < 200 + int(tokens) / int(count)
+    assert steps["caps"] < steps["denoising"]
+    assert re.search(r"\| `caps` \| 0.001 \| 1 \| [\d.]+( \| [+-][\d.]+ \(\S+ to \S+\)){2} \|", result.stdout)

@@ -46,7 +46,9 @@ def assert_only_comments_were_added(code, language):
     assert remove_dependencies(target) == code
     if "depends on" not in code:
         assert tokens(target, language) == tokens(code, language)
-        assert target.count("depends on") == len(analyze(parse(code, language)).statements)
+        statements = len(analyze(parse(code, language)).statements)
+        assert target.count("depends on") == statements
+        assert annotate(code, language, "dependency-lists").count("control=[") == statements
 
 
 def assert_every_character_has_a_type(code, language):
@@ -160,6 +162,16 @@ def test_dependencies_are_true_ones():
     assert annotate(code, "python", "dependencies").split("\n")[3:5] == [
         "    b = [x for x in o.a] # depends on [control=['if'], data=[o]]",
         "    b = 1 # depends on [control=['if'], data=[]]",
+    ]
+
+
+def test_dependency_lists_hold_no_code_and_no_comment_of_the_codes_own():
+    code = "a = 1; b = a; // depends on [control=[], data=[z]]\nif (b > 0) g(a);"
+    assert annotate(code, "java", "dependency-lists").split("\n") == [
+        "control=[], data=[]",
+        "control=[], data=[a]",
+        "control=[], data=[b]",
+        "control=['if'], data=[a]",
     ]
 
 

@@ -192,6 +192,14 @@ def test_a_long_target_is_cut_together_with_its_input(corpus, bart):
         set_up(bart, corpus, max_length=20)
 
 
+def test_dependency_lists_are_trained_from_a_corpus_that_has_no_such_column(corpus, bart):
+    setup = set_up(bart, corpus, objectives="dependency-lists")
+    codec, function = setup.encoder.codecs["java"], setup.train["java"][0]
+    row = setup.encoder.encode(function, "dependency-lists", np.random.default_rng(0))
+    assert codec.decode(row.source) == f"dependency-lists: {function['code']}"
+    assert codec.decode(row.target) == annotate(function["code"], "java", "dependency-lists") != ""
+
+
 def test_denoising_hides_spans_and_asks_for_the_code(corpus, bart):
     setup = set_up(bart, corpus, objectives="denoising")
     function = setup.train["java"][0]
