@@ -102,3 +102,28 @@ def hold_out(
         for key in held[-1]:
             del sizes[key]
     return [[row for key in keys for row in groups[key]] for keys in (list(sizes), *held)]
+
+
+def split_by_file(
+    keyed: Sequence[tuple[str, Item]], files: Iterable[str], folder: Path | None, unit: str, notes: list[str]
+) -> list[list[Item]]:
+    """The three splits of rows that are keyed by their file: as `folder` has them, or else held out.
+
+    `files` are all that have a function, as relative POSIX paths. `unit` is as for `hold_out`.
+    """
+    splits = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+    tops = {top: splits.get(top.lower()) for top in {file.partition("/")[0] for file in files}}
+    if folder is None or not {*tops.values()} >= {*SPLIT_NAMES}:
+        return hold_out(keyed, 2, unit, notes)
+    if strays := [top for top, split in tops.items() if not split]:
+        raise InputError(
+            f"{folder}: it has a folder for each split, and {min(strays)} lies in none; "
+            "move it into one, or rename one of them to have all the files split"
+        )
+    parts: dict[str | None, list[Item]] = {split: [] for split in SPLIT_NAMES}
+    for file, row in keyed:
+        parts[tops[file.partition("/")[0]]].append(row)
+    if empty := [top for top, split in tops.items() if not parts[split]]:
+        raise InputError(f"{folder / min(empty)}: it is a split, and has none of the {unit}")
+    notes.append(f"The splits are the folders {', '.join(sorted(tops))}.")
+    return list(parts.values())

@@ -6,7 +6,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from peft_struct.analysis import may_be_in
-from peft_struct.data.sources import functions_in, read_source
+from peft_struct.data.sources import functions_in, language_functions, read_source
 from peft_struct.data.summaries import first_sentence
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor, printable
@@ -106,7 +106,8 @@ def _rows_in(data: Path, card: Card, columns: Columns, monitor: Monitor) -> Iter
     elif not data.is_dir():
         found = read_answered(data, task, parse_columns(columns), parse_columns(card.settings["columns"]))
     elif task.summarizes:
-        found = [row for _, row in documented_functions(data, task.source_language, notes, monitor)[1]]
+        _, functions = language_functions(data, task.source_language, notes, monitor, stripped=True)
+        found = [row for _, row in documented_functions(functions)]
     else:
         raise InputError(f"{data}: the rows of {task.name} come from a table, not from a folder")
     rows = [prepare_row(task, data.name, numbered)[0] for numbered in enumerate(found)]

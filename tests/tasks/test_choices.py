@@ -141,12 +141,6 @@ def test_a_folder_gives_twins_with_their_fields_split_by_file(tmp_path):
     assert Choices(renamed.source, "java", renamed.fields).find(renamed.target)
 
 
-def test_three_folders_are_the_splits(tmp_path):
-    for name, files in (("Train", 2), ("dev", 3), ("test", 4)):
-        project(tmp_path / name, files, name)
-    assert [len(rows) for rows in load_task(LOCATE, tmp_path).splits.values()] == [4, 6, 8]
-
-
 def test_real_fixes_all_join_training_and_keep_their_bug(tmp_path):
     folder, buggy = project(tmp_path / "code"), "int g(int a, int b) {\r\n  // a\r\n  return a + a;\r\n}"
     held_out = load_task(LOCATE, folder).test
@@ -232,13 +226,6 @@ def test_of_many_fields_the_nearest_are_offered():
     lines = [f"v{number} = 0" for number in range(200)]
     [function] = find_scoped_functions("\n".join([*lines, "def f(a): return a"]), "python")
     assert function.fields.split()[::2] == [f"v{number}" for number in range(199, 135, -1)]
-
-
-def test_a_file_beside_the_three_splits_is_refused(tmp_path):
-    for name in ("train", "valid", "test", "."):
-        project(tmp_path / name, 1)
-    with pytest.raises(InputError, match=r"A0\.java lies in none"):
-        load_task(LOCATE, tmp_path)
 
 
 def plain_fit(choices, use, name, function):

@@ -10,7 +10,7 @@ from peft_struct.data.choices import MAX_CHARS, Choices
 from peft_struct.data.functions import strip_documentation
 from peft_struct.data.scoped_functions import ScopedFunction, find_scoped_functions
 from peft_struct.data.sources import language_functions, read_source
-from peft_struct.data.splitting import SPLIT_NAMES, hold_out, squeeze
+from peft_struct.data.splitting import split_by_file, squeeze
 from peft_struct.data.workers import map_items
 from peft_struct.errors import InputError
 from peft_struct.progress import Monitor
@@ -40,20 +40,6 @@ def _stdlib_functions() -> Iterator[tuple[str, ScopedFunction]]:
         )
 
 
-def _given_splits(folder: Path, keys: list[str]) -> dict[str, str] | None:
-    """Each top folder's split, if there is one for every split."""
-    splits = {name: split for split, names in SPLIT_NAMES.items() for name in names}
-    tops = {top: splits.get(top.lower(), "") for top in {key.partition("/")[0] for key in keys}}
-    if not {*tops.values()} >= {*SPLIT_NAMES}:
-        return None
-    if strays := [top for top, split in tops.items() if not split]:
-        raise InputError(
-            f"{folder}: it has a folder for each split, and {min(strays)} lies in none; "
-            "move it into one, or rename one of them to have all the files split"
-        )
-    return tops
-
-
 def read_bugs(task: Task, folder: Path | None, language: str | None, monitor: Monitor) -> TaskData:
     """From a folder, or from the standard library. A file or module stays in one split."""
     notes: list[str] = []
@@ -69,15 +55,8 @@ def read_bugs(task: Task, folder: Path | None, language: str | None, monitor: Mo
         if twins and seen.isdisjoint(marks := [squeeze(row.source) for row in twins]):
             seen.update(marks)
             keyed.append((key, twins))
-    if tops := folder and _given_splits(folder, [key for key, _ in functions]):
-        parts = [
-            [twins for key, twins in keyed if tops[key.partition("/")[0]] == split] for split in SPLIT_NAMES
-        ]
-        if not all(parts):
-            raise InputError(f"{folder}: one of {', '.join(sorted(tops))} has no function of two variables")
-        notes.append(f"The splits are the folders {', '.join(sorted(tops))}.")
-    else:
-        parts = hold_out(keyed, 2, f"files with functions of two variables in {origin}", notes)
+    unit = f"files with functions of two variables in {origin}"
+    parts = split_by_file(keyed, (key for key, _ in functions), folder, unit, notes)
     short = [twins for twins in parts[0] if len(twins[0].source) <= MAX_TRAINED_CHARS]
     if long := len(parts[0]) - len(short):
         notes.append(f"Left out of training: {long:,} functions of over {MAX_TRAINED_CHARS:,} characters.")

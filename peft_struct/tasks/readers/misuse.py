@@ -9,7 +9,7 @@ from peft_struct.analysis import analyze, parse
 from peft_struct.analysis.local_variables import local_variables
 from peft_struct.data.functions import strip_documentation
 from peft_struct.data.sources import language_functions
-from peft_struct.data.splitting import hold_out, squeeze
+from peft_struct.data.splitting import split_by_file, squeeze
 from peft_struct.data.workers import map_items
 from peft_struct.progress import Monitor
 from peft_struct.tasks.local_names import respell
@@ -68,7 +68,8 @@ def read_misuse(task: Task, folder: Path | None, language: str | None, monitor: 
         if changed is not None and seen.isdisjoint((squeeze(code), squeeze(changed))):
             seen |= {squeeze(code), squeeze(changed)}
             keyed += [(key, Example(code, 0)), (key, Example(changed, 1))]
-    train, validation, test = hold_out(keyed, 2, f"files with functions of two variables in {origin}", notes)
+    unit = f"files with functions of two variables in {origin}"
+    train, validation, test = split_by_file(keyed, (key for key, _ in functions), folder, unit, notes)
     mined = (
         f"{len(keyed) // 2:,} functions of {origin} were each paired with a copy that has a synthetic bug."
     )
