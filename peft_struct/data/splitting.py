@@ -113,7 +113,9 @@ def split_by_file(
     """
     splits = {name: split for split, names in SPLIT_NAMES.items() for name in names}
     tops = {top: splits.get(top.lower()) for top in {file.partition("/")[0] for file in files}}
-    if folder is None or not {*tops.values()} >= {*SPLIT_NAMES}:
+    given = {*tops.values()}
+    is_sorted = given >= {*SPLIT_NAMES} or {"train"} < given <= {*SPLIT_NAMES}
+    if folder is None or not is_sorted:
         return hold_out(keyed, 2, unit, notes)
     if strays := [top for top, split in tops.items() if not split]:
         raise InputError(
@@ -126,4 +128,8 @@ def split_by_file(
     if empty := [top for top, split in tops.items() if not parts[split]]:
         raise InputError(f"{folder / min(empty)}: it is a split, and has none of the {unit}")
     notes.append(f"The splits are the folders {', '.join(sorted(tops))}.")
+    for missing in {*SPLIT_NAMES} - given:
+        training = (each for each in keyed if tops[each[0].partition("/")[0]] == "train")
+        parts["train"], parts[missing] = hold_out(training, 1, unit, notes)
+        notes.append(f"The {missing} rows were held out of training, by file.")
     return list(parts.values())

@@ -50,3 +50,16 @@ def test_a_split_that_gives_no_row_is_named(tmp_path, task):
     write(tmp_path / "valid" / "A.java", "class A { void nothing() { } }")
     with pytest.raises(InputError, match="valid: it is a split, and has none of the"):
         load_task(task, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [("test", [{"train"}, {"train"}, {"test"}]), ("valid", [{"train"}, {"valid"}, {"train"}])],
+)
+def test_a_missing_folder_is_held_out_of_training(tmp_path, task, other, expected):
+    for name in ("train", other):
+        project(tmp_path / name, name)
+    data = load_task(task, tmp_path)
+    assert projects_by_split(data) == expected
+    sources = [row.source for rows in data.splits.values() for row in rows]
+    assert len(sources) == len({*sources}) == (16 if data.task.twins else 8)
