@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 FALSE_ALARMS = 0.01
 FEWEST_CLEAN = round(1 / FALSE_ALARMS) - 1
 _TINY = 1e-12
+_MARGIN = 1e-3  # in log odds, so that rounding cannot lift the function that set the threshold above it
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Calibration:
         )
         # One more clean function is as likely to take any rank among these.
         rank = max(1, int(FALSE_ALARMS * (len(clean) + 1)))
-        return cls(slope, intercept, clean[rank - 1], len(clean))
+        return cls(slope, intercept, float(expit(logit(clean[rank - 1]) + _MARGIN)), len(clean))
 
 
 def _log_odds(chance: float) -> float:

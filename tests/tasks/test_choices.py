@@ -266,3 +266,8 @@ def test_each_choice_has_the_features_of_its_repair_and_of_the_name_found(langua
     assert wanted
     np.testing.assert_allclose(pair_features(choices)[:, 5:], wanted, atol=1e-6)
     assert pair_features(Choices("", language)).shape == (0, PAIR_FEATURES)
+
+
+def test_rounding_does_not_report_the_function_that_set_the_threshold():
+    fitted = Calibration.fit([0.1, 0.2, 0.8, 0.9], [False, False, True, True], [True, True, False, False])
+    assert fitted.probability(0.2 + 1e-6) < fitted.threshold < fitted.probability(0.21)
